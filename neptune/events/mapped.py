@@ -1,6 +1,7 @@
 """Random access to a store of any size, straight from the memory-mapped Arrow buffers that `datasets` keeps."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from neptune.events.ragged import offsets_from_counts
 from neptune.events.store import EventStore
 
 CACHE_VARIABLE = "HF_DATASETS_CACHE"
+_NOT_LABELS = ["event_id", "time_offset"]
 
 
 @dataclass(frozen=True)
@@ -19,15 +21,16 @@ class _Block:
 
     offsets: np.ndarray
     columns: dict[str, np.ndarray]
+    per_event: pa.RecordBatch
 
     @classmethod
-    def view(cls, batch: pa.RecordBatch, names: tuple[str, ...]) -> "_Block":
-        offsets = batch["t"].offsets.to_numpy()
-        return cls(offsets, {name: batch[name].values.to_numpy(zero_copy_only=False) for name in names})
+    def view(cls, batch: pa.RecordBatch, per_hit: tuple[str, ...], per_event: list[str]) -> "_Block":
+        columns = {name: batch[name].values.to_numpy(zero_copy_only=False) for name in per_hit}
+        return cls(batch["t"].offsets.to_numpy(), columns, batch.select(per_event))
 
 
 class MappedEvents:
-    """The selected events of a store, with the given labels and extra hit columns."""
+    """The selected events of a store, with the given labels and extra hit columns. Nothing is copied to memory."""
 
     def __init__(self, store: EventStore, labels: tuple[str, ...] = (), extras: tuple[str, ...] = ()) -> None:
         import datasets
@@ -40,38 +43,46 @@ class MappedEvents:
             [str(shard) for shard in store.shards],
             cache_dir=os.environ.get(CACHE_VARIABLE) if store.scratch is None else str(store.path / "_cache"),
         ).data.table
-        self._blocks = [_Block.view(batch, (*HIT_COLUMNS, *extras)) for batch in table.to_batches()]
-        self._first_rows = offsets_from_counts(np.array([len(block.offsets) - 1 for block in self._blocks]))
-        present = [name for name in dict.fromkeys(labels) if name in store.label_names]
-        # One chunk, since taking rows from several joins them first.
-        self.labels = table.select(present).combine_chunks()
-        if present and len(store) < len(table):
-            self.labels = self.labels.take(store.rows)
-        self.event_id = table["event_id"].to_numpy()[store.rows]
-        self._time_offset = table["time_offset"].to_numpy()[store.rows]
-        self.num_hits = np.concatenate([np.diff(block.offsets).astype(np.int32) for block in self._blocks])[store.rows]
+        per_event = _NOT_LABELS + [name for name in dict.fromkeys(labels) if name in store.label_names]
+        self._blocks = [_Block.view(batch, (*HIT_COLUMNS, *extras), per_event) for batch in table.to_batches()]
+        self._first_rows = offsets_from_counts(np.array([len(block.per_event) for block in self._blocks]))
 
     def __len__(self) -> int:
         return len(self.store)
 
+    def pieces(self) -> Iterator[tuple[slice, pa.Table, np.ndarray]]:
+        """All events in order, some at a time: their positions, their `event_id` and labels, and their hit counts."""
+        done = 0
+        for block, start in zip(self._blocks, self._first_rows, strict=False):
+            if len(rows := self.store.rows_between(start, start + len(block.per_event))):
+                table = pa.table(block.per_event if len(rows) == len(block.per_event) else block.per_event.take(rows))
+                yield slice(done, done + len(rows)), table, np.diff(block.offsets)[rows].astype(np.int64)
+                done += len(rows)
+
+    def _locate(self, positions: np.ndarray) -> list[tuple[_Block, int]]:
+        rows = positions if self.store.selected is None else self.store.selected[positions]
+        blocks = np.searchsorted(self._first_rows, rows, "right") - 1
+        places = zip(blocks.tolist(), (rows - self._first_rows[blocks]).tolist(), strict=True)
+        return [(self._blocks[index], row) for index, row in places]
+
+    def event_ids(self, positions: np.ndarray) -> list[int]:
+        return [block.per_event["event_id"][row].as_py() for block, row in self._locate(positions)]
+
     def take(self, positions: np.ndarray) -> Events:
         """The events at one or more positions of the selection."""
-        rows = self.store.rows[positions]
-        blocks = np.searchsorted(self._first_rows, rows, "right") - 1
-        spans = []
-        for index, row in zip(blocks.tolist(), (rows - self._first_rows[blocks]).tolist(), strict=True):
-            block = self._blocks[index]
-            spans.append((block.columns, slice(block.offsets[row], block.offsets[row + 1])))
+        places = self._locate(positions)
+        spans = [(block.columns, slice(*block.offsets[row : row + 2].tolist())) for block, row in places]
+        per_event = pa.table(pa.concat_batches([block.per_event.slice(row, 1) for block, row in places]))
 
         def gather(name: str) -> np.ndarray:
             return np.concatenate([columns[name][span] for columns, span in spans])
 
         return Events(
             detector=self.store.detector,
-            offsets=offsets_from_counts(self.num_hits[positions]),
-            event_id=self.event_id[positions],
-            time_offset=self._time_offset[positions],
-            labels=self.labels.take(positions) if self.labels.num_columns else pa.table({}),
+            offsets=offsets_from_counts(np.array([span.stop - span.start for _, span in spans])),
+            event_id=per_event["event_id"].to_numpy().copy(),
+            time_offset=per_event["time_offset"].to_numpy().copy(),
+            labels=per_event.drop_columns(_NOT_LABELS),
             extras={name: gather(name) for name in self._extras},
             **{name: gather(name) for name in HIT_COLUMNS},
         )

@@ -5,15 +5,10 @@ import numpy as np
 from numba import uint64
 
 from neptune.events.ragged import offsets_from_counts
+from neptune.events.splitmix import splitmix64
 
-
-@numba.njit(cache=True, nogil=True, inline="always")
-def _mix(key: np.uint64, counter: int) -> np.uint64:
-    """Output number `counter` of the SplitMix64 generator that starts at `key`."""
-    bits = key + (uint64(counter) + uint64(1)) * uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> uint64(27))) * uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> uint64(31))
+_mix = numba.njit(nogil=True, inline="always")(splitmix64)
+_FEISTEL_ROUNDS = 8
 
 
 @numba.njit(cache=True, nogil=True, inline="always")
@@ -50,6 +45,34 @@ def _arrivals(keys: np.ndarray, expected: np.ndarray) -> tuple[np.ndarray, np.nd
             counts[event] += 1
             elapsed -= np.log(uniform_at(keys[event], counts[event]))
     return counts, np.array(shares)
+
+
+@numba.njit(cache=True, nogil=True)
+def _permuted(places: np.ndarray, size: int, keys: np.ndarray) -> np.ndarray:
+    # A Feistel network permutes the numbers of 2 * half bits. Applied again to what falls outside, it permutes fewer.
+    half = 2
+    while 1 << 2 * half < size:
+        half += 1
+    mask = (1 << half) - 1
+    result = np.empty_like(places)
+    for row, value in enumerate(places):
+        while True:
+            left, right = value >> half, value & mask
+            for key in keys:
+                left, right = right, left ^ (np.int64(_mix(key, right)) & mask)
+            value = left << half | right
+            if value < size:
+                break
+        result[row] = value
+    return result
+
+
+def permutation_at(places: np.ndarray, size: int, *seed: int) -> np.ndarray:
+    """What a random permutation of range(size) holds at `places`, without making the rest of it."""
+    if len(places) and not 0 <= places.min() <= places.max() < size:
+        raise IndexError(f"A permutation of {size} has no places from {places.min()} to {places.max()}.")
+    keys = np.random.SeedSequence(seed).generate_state(_FEISTEL_ROUNDS, np.uint64)
+    return _permuted(places.astype(np.int64), int(size), keys)
 
 
 class EventRandom:

@@ -14,19 +14,23 @@ import pyarrow.compute as pc
 from neptune.errors import NeptuneError
 from neptune.events.events import Events
 from neptune.events.ragged import reduce_events
+from neptune.events.splitmix import splitmix64
 from neptune.progress import note
 
 SPLITS = ("train", "validation", "test")
 MAX_CUT_LENGTH = 10_000
 
 
+def split_index(event_id: np.ndarray) -> np.ndarray:
+    """(B,) places in `SPLITS`, in the ratio 8:1:1. They depend on the id alone, and never change."""
+    # Hashed, so that ids with a pattern still spread evenly.
+    mixed = splitmix64(np.atleast_1d(np.asarray(event_id, dtype=np.int64)).astype(np.uint64), 0)
+    return np.maximum((mixed % np.uint64(10)).astype(np.int8) - 7, 0)
+
+
 def split_of(event_id: np.ndarray) -> np.ndarray:
-    """(B,) "train", "validation" or "test", in the ratio 8:1:1. It depends on the id alone, and never changes."""
-    # The SplitMix64 generator's output function, so that ids with a pattern still spread evenly.
-    mixed = np.atleast_1d(np.asarray(event_id, dtype=np.int64)).astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return np.array(SPLITS)[np.maximum((mixed % np.uint64(10)).astype(np.int64) - 7, 0)]
+    """(B,) "train", "validation" or "test"."""
+    return np.array(SPLITS)[split_index(event_id)]
 
 
 def count_distinct(events: Events, group_of_sensor: np.ndarray) -> np.ndarray:
@@ -237,7 +241,7 @@ class Selection:
         if self._cut is not None:
             keep &= self._cut.passes(labels, events)
         if self._split is not None:
-            keep &= split_of(labels["event_id"].to_numpy()) == self._split
+            keep &= split_index(labels["event_id"].to_numpy()) == SPLITS.index(self._split)
         if self._ids is not None:
             keep &= self._is_listed(labels, self._ids)
         self._seen, self._kept = self._seen + len(keep), self._kept + int(keep.sum())

@@ -160,8 +160,10 @@ class EventStore:
     provenance: Mapping[str, Any]
     shards: tuple[Path, ...]
     extras: tuple[str, ...]
-    rows: np.ndarray
-    """The selected events' positions in the whole store, ascending."""
+    stored: int
+    """How many events the shards hold."""
+    selected: np.ndarray | None = None
+    """The selected events' rows, ascending. None stands for all, and takes no memory."""
     scratch: Any = None
     """The temporary folder of a store that was converted on the fly. Holding it keeps the files."""
 
@@ -185,7 +187,7 @@ class EventStore:
                 provenance=manifest["provenance"],
                 shards=tuple(path / shard["file"] for shard in manifest["shards"]),
                 extras=tuple(manifest["extras"]),
-                rows=np.arange(sum(shard["events"] for shard in manifest["shards"])),
+                stored=sum(shard["events"] for shard in manifest["shards"]),
             )
         except NeptuneError:
             raise
@@ -204,14 +206,25 @@ class EventStore:
             return None
         shards = tuple(shard for store in stores for shard in store.shards)
         provenance = {**first.provenance, "stores": [store.name for store in stores]}
-        return replace(first, name=name, provenance=provenance, shards=shards, rows=np.arange(len(ids)))
+        return replace(first, name=name, provenance=provenance, shards=shards, stored=len(ids))
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return self.stored if self.selected is None else len(self.selected)
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The events' positions in the whole store."""
+        return np.arange(self.stored) if self.selected is None else self.selected
+
+    def rows_between(self, start: int, stop: int) -> np.ndarray:
+        """Those of `rows` that lie in [start, stop), counted from `start`."""
+        if self.selected is None:
+            return np.arange(stop - start)
+        return self.selected[slice(*np.searchsorted(self.selected, [start, stop]))] - start
 
     def select(self, keep: np.ndarray) -> "EventStore":
         """The events at a boolean mask or at ascending positions."""
-        return replace(self, rows=self.rows[keep])
+        return replace(self, selected=self.rows[keep])
 
     @property
     def label_names(self) -> list[str]:
@@ -244,8 +257,7 @@ class EventStore:
                 with pq.ParquetFile(shard) as file:
                     for group in range(file.num_row_groups):
                         stop = start + file.metadata.row_group(group).num_rows
-                        rows = self.rows[slice(*np.searchsorted(self.rows, [start, stop]))] - start
-                        if len(rows):
+                        if len(rows := self.rows_between(start, stop)):
                             table = file.read_row_group(group, columns)
                             yield table if len(rows) == stop - start else table.take(rows)
                         start = stop

@@ -13,7 +13,6 @@ import torch
 from neptune.errors import NeptuneError
 from neptune.events import Detector, EventStore
 from neptune.events.events import numeric_column
-from neptune.events.mapped import MappedEvents
 from neptune.models.checkpoint import load_model
 from neptune.models.frame import module_table, recentered, shared_origin
 from neptune.models.model import Model
@@ -24,6 +23,7 @@ from neptune.settings import with_changes
 from neptune.training import setup
 from neptune.training.config import Stage, TrainOptions
 from neptune.training.data import TrainingData
+from neptune.training.labelled import labelled, mean_weight
 from neptune.training.loop import Trainer, start_accelerator
 from neptune.training.objectives import Supervised
 from neptune.training.recalibration import fit_intervals, observe
@@ -84,34 +84,6 @@ def _targets(options: FinetuneOptions, store: EventStore) -> Sequence[Target]:
     if np.isin(values, (0, 1)).all():
         return [Target(label=label, head="class")]
     return [Target(label=label, log=bool(0 < values.min() * 100 < values.max()) and Target(label=label).axis is None)]
-
-
-def _labelled(model: Model, sources: Sequence[MappedEvents], weight_label: str | None) -> list[np.ndarray]:
-    """Which events have at least one target. Each target must be found somewhere, and each data set have one."""
-    heads = model.require_predictor().heads
-    known = [np.array([np.isfinite(h.truth(s.labels, len(s))).all(axis=1) for h in heads]) for s in sources]
-    anywhere = np.any([mask.any(axis=1) for mask in known], axis=0)
-    for source, mask in zip(sources, known, strict=True):
-        if not (mask.any() and anywhere.all()):
-            missing = [
-                name
-                for head, found in zip(heads, anywhere, strict=True)
-                if not (found and mask.any())
-                for name in head.target.columns
-            ]
-            raise NeptuneError(
-                f"{source.store.name} has no values of the labels {', '.join(missing)}, which the task {model.task} "
-                f"needs (its labels: {', '.join(source.store.label_names) or 'none'}). Finetune on labelled "
-                "simulation; unlabelled data is for `neptune pretrain`."
-            )
-        if weight_label is not None:
-            weights = numeric_column(source.labels, weight_label, len(source))[mask.any(axis=0)]
-            if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
-                raise NeptuneError(
-                    f"{source.store.name}: the label {weight_label!r} is missing, negative or always zero. "
-                    "Give --event_weights a label with a weight for every event."
-                )
-    return [np.asarray(mask.any(axis=0)) for mask in known]
 
 
 def _adapt(pretrained: Model, detector: Detector, options: FinetuneOptions) -> tuple[Any, Detector]:
@@ -179,7 +151,7 @@ def finetuner(options: FinetuneOptions) -> Trainer:
 
     labels = [name for target in targets for name in target.columns] + list(filter(None, [options.event_weights]))
     sources = setup.map_stores(accelerator, stores, labels, backbone)
-    usable = _labelled(model, sources, options.event_weights)
+    usable = labelled(model, sources)
     data = TrainingData(sources, usable, options.data_weights, detector, backbone.cost, options.seed)
     objective = Supervised(model, options.event_weights, options.adaptive_label_weights)
 
@@ -191,10 +163,7 @@ def finetuner(options: FinetuneOptions) -> Trainer:
         if len(truth := truth[truth.isfinite().all(1)]):
             head.fit_scaling(truth)
     if options.event_weights is not None:
-        weights = [
-            numeric_column(s.labels, options.event_weights, len(s))[u] for s, u in zip(sources, usable, strict=True)
-        ]
-        objective.mean_event_weight.fill_(np.concatenate(weights).mean())
+        objective.mean_event_weight.fill_(mean_weight(sources, usable, options.event_weights))
     if pretrained is not None:
         model.provenance["pretrained"] = pretrained.provenance
         same_heads = (pretrained.targets, pretrained.head_config) == (model.targets, model.head_config)

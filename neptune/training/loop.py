@@ -1,6 +1,5 @@
 """The one training loop."""
 
-import hashlib
 import json
 import math
 import shutil
@@ -85,10 +84,7 @@ class Trainer:
         }
 
         self.settings = {name: value for name, value in asdict(options).items() if name not in FREE_ON_RESUME}
-        contents = hashlib.sha256()
-        for source in data.sources:
-            contents.update(source.event_id.tobytes() + source.num_hits.tobytes())
-        identity = self.settings | {"set of events": contents.hexdigest()}
+        identity = self.settings | {"set of events": data.fingerprint}
         self.state = RunState(options.out, identity, objective, self.optimizers)
 
     def say(self, message: str) -> None:

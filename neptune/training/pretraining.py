@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from neptune.errors import NeptuneError
 from neptune.models.model import Model
 from neptune.models.presets import find_preset
@@ -33,8 +31,7 @@ def pretrainer(options: PretrainOptions) -> Trainer:
     assert isinstance(backbone, PointTransformer)
     backbone.set_readout(averaged=True)
     sources = setup.map_stores(accelerator, stores, (), backbone)
-    usable = [np.ones(len(source), dtype=bool) for source in sources]
-    data = TrainingData(sources, usable, options.data_weights, detector, backbone.cost, options.seed)
+    data = TrainingData(sources, None, options.data_weights, detector, backbone.cost, options.seed)
     backbone.fit_scaling(setup.scaling_sample(data, options)[0][0])
     model = Model(backbone, detector)
     model.provenance = {"command": "pretrain", "preset": options.preset or setup.DEFAULT_PRESET}

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from neptune.events.ragged import split_by_budget
 from neptune.training.config import Stage, TrainOptions
-from neptune.training.data import Draw, TrainingData
+from neptune.training.data import Draw, Order, TrainingData
 from neptune.training.state import Position
+
+_LOOK_AHEAD = 4096
+"""How many events of an epoch's order are computed at a time."""
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,25 @@ class Step:
     """The share of the run that is done after this step."""
 
 
+def _draws(data: TrainingData, order: Order, start: int, options: TrainOptions) -> Iterator[Draw]:
+    """The batches of an epoch, from the one that begins at `start`."""
+    assert options.batch_tokens is not None
+    window = _LOOK_AHEAD
+    while start < len(order):
+        ahead = order[start : start + window]
+        if size := options.batch_events:
+            parts = [ahead[first : first + size] for first in range(0, len(ahead), size)]
+        else:
+            parts = data.cut(ahead, options.batch_tokens)
+        if start + window < len(order):
+            parts.pop()  # It may go on beyond the window.
+        yield from parts
+        start += sum(map(len, parts))
+        window *= 1 if parts else 2
+
+
 def plan_steps(data: TrainingData, options: TrainOptions, stages: Sequence[Stage], start: Position) -> Iterator[Step]:
-    assert options.learning_rate is not None and options.batch_tokens is not None
+    assert options.learning_rate is not None
     stage_ends = np.cumsum([stage.share for stage in stages]) / sum(stage.share for stage in stages)
     steps, epoch, first_batch, events = start.step, start.epoch, start.batch, start.events
 
@@ -35,15 +54,10 @@ def plan_steps(data: TrainingData, options: TrainOptions, stages: Sequence[Stage
         return min(1.0, steps / options.steps if options.steps else events / (options.epochs * data.epoch_size))
 
     while share_done() < 1:
-        draw = data.epoch(epoch)
-        if options.batch_events:
-            bounds = np.append(np.arange(0, len(draw), options.batch_events), len(draw))
-        else:
-            bounds = split_by_budget(data.costs[draw.index], options.batch_tokens)
-        for batch in range(first_batch, len(bounds) - 1):
+        draws = _draws(data, data.epoch(epoch), events - epoch * data.epoch_size, options)
+        for batch, part in enumerate(draws, first_batch):
             if (before := share_done()) >= 1:
                 return
-            part = draw[bounds[batch] : bounds[batch + 1]]
             stage = stages[min(int(np.searchsorted(stage_ends, before, "right")), len(stages) - 1)]
             events += len(part)
             if stage.first_data_only and not len(part := part[data.source_of(part) == 0]):

@@ -237,11 +237,11 @@ def test_the_best_model_is_kept_beside_the_last(options):
 def test_data_sets_mix_by_weight_and_the_test_split_is_untouched(options, store, events, tmp_path):
     second = write_store(tmp_path / "second", [events[:50]], {})
     data = finetuner(options(data=[str(store.path), str(second.path)], data_weights=[1, 3])).data
-    first_epoch, second_epoch = data.epoch(0), data.epoch(1)
+    first_epoch, second_epoch = data.epoch(0)[:], data.epoch(1)[:]
     assert np.mean(data.source_of(first_epoch)) == pytest.approx(0.75, abs=0.01)
     assert not np.array_equal(first_epoch.index, second_epoch.index)
     assert set(split_of(data.event_ids(first_epoch))) == {"train"}
-    assert set(split_of(data.event_ids(data.validation))) == {"validation"}
+    assert set(split_of(data.event_ids(data.validation[:]))) == {"validation"}
     assert len({*first_epoch.ticket, *second_epoch.ticket}) == 2 * len(first_epoch)
     tokens = [data.costs[data.share(first_epoch, rank, 4).index].sum() for rank in range(4)]
     assert max(tokens) < 1.02 * min(tokens)
@@ -249,7 +249,7 @@ def test_data_sets_mix_by_weight_and_the_test_split_is_untouched(options, store,
 
 def test_stages_set_the_rate_the_data_and_what_trains(options, store):
     stages = [Stage(share=1, learning_rate=0.01), Stage(share=3, train="uncertainty", first_data_only=True)]
-    trainer = finetuner(options(data=[str(store.path)] * 2, steps=8, stages=stages))
+    trainer = finetuner(options(data=[str(store.path)] * 2, steps=8, batch_events=24, stages=stages))
     steps = steps_of(trainer)
     assert [step.learning_rate == 0.01 for step in steps] == [True] * 2 + [False] * 6
     assert [trainer.data.source_of(step.draw).any() for step in steps] == [True] * 2 + [False] * 6
