@@ -37,9 +37,9 @@ class Options(ReadOptions):
 
 
 def run(options: Options) -> None:
-    # Here, so that --help does not wait for matplotlib and scikit-learn.
+    # Here, so that --help does not wait for scikit-learn.
     from neptune.evaluation.comparison import compare
-    from neptune.evaluation.comparison_report import JSON_NAME, print_comparison, write_comparison
+    from neptune.evaluation.comparison_report import JSON_NAME, print_comparison
     from neptune.evaluation.joining import method_names
 
     if options.out:
@@ -58,6 +58,8 @@ def run(options: Options) -> None:
     if options.weights is None and sum(side.survey.truth.knows("weight") for side in comparison.samples) == 1:
         note("One sample has weights, which were not used. If it needs them to match, pass --weights weight.")
     if options.out:
+        from neptune.evaluation.comparison_page import write_comparison
+
         with progress("Drawing", None):
             page = write_comparison(comparison, options.out, overwrite=options.overwrite)
         note(f"Wrote {page} and {options.out / JSON_NAME}.")

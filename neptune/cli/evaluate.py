@@ -34,7 +34,7 @@ class Options(ReadOptions):
 
 
 def run(options: Options) -> None:
-    # Here, so that --help does not wait for matplotlib and scipy.
+    # Here, so that --help does not wait for scipy.
     from neptune.evaluation.joining import Truth, method_names
     from neptune.evaluation.metrics import evaluate
     from neptune.evaluation.report import JSON_NAME, print_results, write_report

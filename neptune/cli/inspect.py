@@ -40,8 +40,8 @@ class Options(ReadOptions):
 
 
 def run(options: Options) -> None:
-    # Here, so that --help does not wait for matplotlib and scipy.
-    from neptune.evaluation.inspection import JSON_NAME, inspect, rows_of_ids, write_inspection
+    # Here, so that --help does not wait for scipy.
+    from neptune.evaluation.inspection import JSON_NAME, inspect, rows_of_ids
     from neptune.evaluation.joining import Truth, align, method_names, read_predictions
 
     if options.out:
@@ -55,6 +55,8 @@ def run(options: Options) -> None:
     inspection = inspect(truth, options.max_events, options.seed)
     inspection.print()
     if options.out:
+        from neptune.evaluation.inspection_page import write_inspection
+
         with progress("Drawing", None):
             page = write_inspection(
                 inspection, options.out, shown=shown, predictions=predictions, overwrite=options.overwrite

@@ -8,10 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
-from scipy.stats import norm, rayleigh
 
 from neptune.errors import NeptuneError
-from neptune.evaluation.metrics import TOTAL_CHARGE, Bin, Evaluation, TaskResult
+from neptune.evaluation.metrics import Bin, Evaluation, TaskResult, axis_title
 from neptune.evaluation.plotting import GUIDE, finish, line_style, literal, new_axes, style
 
 _FEWEST_EVENTS = 5
@@ -30,12 +29,6 @@ def first_result(results: Sequence[Evaluation], task: str) -> TaskResult:
         return result
     known = ", ".join(dict.fromkeys(name for result in results for name in result.tasks))
     raise NeptuneError(f"No method was scored on the task {task!r}. Choose from: {known}.")
-
-
-def axis_title(axis: str) -> str:
-    if axis == TOTAL_CHARGE:
-        return "total charge [PE]"
-    return f"true {axis} [GeV]" if axis in ("energy", "deposited_energy") else f"true {axis}"
 
 
 def _profile_axes(results: Sequence[Evaluation], task: str, ylabel: str, ax: Axes | None = None) -> Axes:
@@ -149,7 +142,8 @@ def pull_figure(results: Sequence[Evaluation], task: str) -> Figure:
         if "pull_edges" in result.curves:
             ax.stairs(result.curves["pull_density"], result.curves["pull_edges"], linewidth=1.5, **look)
     x = np.linspace(0 if is_angle else -5, 5, 200)
-    ax.plot(x, (rayleigh if is_angle else norm).pdf(x), label="Rayleigh" if is_angle else "normal", **GUIDE)
+    density = np.exp(-(x**2) / 2) * (x if is_angle else 1 / np.sqrt(2 * np.pi))
+    ax.plot(x, density, label="Rayleigh" if is_angle else "normal", **GUIDE)
     ax.set(yscale="log", ylim=(1e-4, None))
     return finish(ax)
 

@@ -214,3 +214,9 @@ def _doubts(name: str, result: TaskResult, total: int) -> list[str]:
         elif skill < 3 * error:
             notes.append(f"{name}: not clearly better than chance. Were the predictions made from these events?")
     return notes
+
+
+def axis_title(axis: str) -> str:
+    if axis == TOTAL_CHARGE:
+        return "total charge [PE]"
+    return f"true {axis} [GeV]" if axis in ("energy", "deposited_energy") else f"true {axis}"

@@ -31,6 +31,7 @@ _FURTHEST_M = float(_LEVELS_M[-1]) + 1
 _QUIET_SHARE = 0.25
 """The rate is taken in the quietest quarter of the module time. Less would be purer, and less precise."""
 _PROBES = 64
+_LARGEST_BLOCK = 128
 
 
 class NoiseMeter:
@@ -67,7 +68,8 @@ class NoiseMeter:
         probe_row = np.searchsorted(cells, (probe_event << _BITS | probe_tick) << _BITS | probe_module)
         probe_seconds = ticks[probe_event] * (_TICK_NS * 1e-9 * detector.num_modules / _PROBES)
 
-        known = (offsets, tick, module, detector.module_positions, self._near_m)
+        table = np.stack([*(axis[module] for axis in detector.module_positions.T), tick, module], dtype=np.float64)
+        known = (offsets, table, detector.module_positions, self._near_m)
         distance, enclosed = _nearest(*known, event, np.arange(len(cells)), tick, module)
         probe_distance, probe_enclosed = _nearest(*known, probe_event, probe_row, probe_tick, probe_module)
         tallies = np.stack(
@@ -114,10 +116,24 @@ def _beyond_levels(event: np.ndarray, distance: np.ndarray, amount: np.ndarray, 
 
 
 @numba.njit(cache=True, nogil=True)
+def _least_square(cells: np.ndarray, first: int, last: int, query: tuple[float, ...], least: float) -> float:
+    """The least of `least` and the squared distances of `query` from those of cells [first, last) on other modules."""
+    x, y, z, now, own = query
+    # The bits of positive floats sort as they do, and only a minimum of integers is compiled to SIMD.
+    bits = np.float64(least).view(np.int64)
+    for row in range(np.uint64(first), np.uint64(last)):
+        ahead = cells[3, row] - now
+        lag = max(ahead * _M_PER_TICK_BEFORE, -ahead * _M_PER_TICK_AFTER)
+        dx, dy, dz = cells[0, row] - x, cells[1, row] - y, cells[2, row] - z
+        squared = least if cells[4, row] == own else lag * lag + dx * dx + dy * dy + dz * dz
+        bits = min(bits, np.float64(squared).view(np.int64))
+    return np.int64(bits).view(np.float64)
+
+
+@numba.njit(cache=True, nogil=True)
 def _nearest(
     offsets: np.ndarray,
-    tick: np.ndarray,
-    module: np.ndarray,
+    cells: np.ndarray,
     positions: np.ndarray,
     near_m: float,
     query_event: np.ndarray,
@@ -127,9 +143,11 @@ def _nearest(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each query's distance to the nearest cell on another module, and whether such cells come before and after it.
 
-    Cells are sorted by event, tick and module, and `query_row` is where the query falls among them. Distances under
-    `near_m` are 0: in bright events the next row is that near, which ends the search at once.
+    `cells` has the rows x, y, z, tick and module, and is sorted by event, tick and module. `query_row` is where the
+    query falls in it, and the search spreads from there in growing blocks. Distances under `near_m` are 0: in bright
+    events the next cell is that near, which ends the search at once.
     """
+    tick, module = cells[3], cells[4]
     distance = np.empty(len(query_row))
     enclosed = np.zeros(len(query_row), np.bool_)
     event = start = stop = first_other = last_other = -1
@@ -149,22 +167,20 @@ def _nearest(
             last = last_other if module[stop - 1] == own else stop - 1
             enclosed[query] = first <= last and tick[first] < now < tick[last]
 
-        best = _FURTHEST_M**2
-        before, after = query_row[query] - 1, query_row[query]
+        place = (positions[own, 0], positions[own, 1], positions[own, 2], float(now), float(own))
+        best, block = _FURTHEST_M**2, 4
+        before = after = query_row[query]
         while best >= near_m**2:
-            lag = ((now - tick[before]) * _M_PER_TICK_AFTER) ** 2 if before >= start else np.inf
+            lag = ((now - tick[before - 1]) * _M_PER_TICK_AFTER) ** 2 if before > start else np.inf
             lead = ((tick[after] - now) * _M_PER_TICK_BEFORE) ** 2 if after < stop else np.inf
             if min(lag, lead) >= best:
                 break
             if lag < lead or (lag == lead and query_row[query] - before <= after - query_row[query]):
-                other, squared = module[before], lag
-                before -= 1
+                first, last = max(before - block, start), before
+                before = first
             else:
-                other, squared = module[after], lead
-                after += 1
-            if other != own:
-                for axis in range(3):
-                    squared += (positions[other, axis] - positions[own, axis]) ** 2
-                best = min(best, squared)
+                first, last = after, min(after + block, stop)
+                after = last
+            best, block = _least_square(cells, first, last, place, best), min(4 * block, _LARGEST_BLOCK)
         distance[query] = math.sqrt(best) if best >= near_m**2 else 0.0
     return distance, enclosed

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from neptune.evaluation.page import printable
 
 _COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#222222")
 """Mostly Okabe and Ito's, which colour-blind readers can tell apart."""
 GUIDE: dict[str, Any] = {"color": "#7a8794", "linestyle": "--", "linewidth": 1}
-SMALL = (3.9, 2.7)
+_SMALL_INCHES = (3.9, 2.7)
 _BINS = 30
 
 
@@ -33,6 +34,30 @@ def literal(text: str, limit: int = 48) -> str:
 
 def new_axes(xlabel: str, ylabel: str, size: tuple[float, float] = (5.6, 3.7)) -> Axes:
     return style(Figure(figsize=size, layout="tight").add_subplot(), xlabel, ylabel)
+
+
+def small_figure(extra_inches: float = 0.0) -> Figure:
+    """A figure for a grid of many. Its margins are fixed, since fitting them takes longer than drawing it."""
+    width, height = _SMALL_INCHES[0], _SMALL_INCHES[1] + extra_inches
+    figure = Figure(figsize=(width, height), layout="none")
+    figure.subplots_adjust(left=0.8 / width, right=1 - 0.25 / width, bottom=0.52 / height, top=1 - 0.18 / height)
+    return figure
+
+
+def set_bin_scale(ax: Axes, edges: np.ndarray, scale: str) -> None:
+    """Apply the scale from `histogram_edges`. A log axis gets few ticks and no formulas, which are slow to draw."""
+    if scale == "log":
+        ax.set_xscale("log")
+        subs = (1,) if edges[-1] > 300 * edges[0] else (1, 3)
+        ax.xaxis.set(major_locator=LogLocator(subs=subs, numticks=7), minor_locator=NullLocator())
+        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: _short_number(value)))
+    else:
+        ax.locator_params("x", nbins=5)  # Five-digit labels would touch.
+
+
+def _short_number(value: float) -> str:
+    mantissa, exponent = f"{value:.0e}".split("e")
+    return f"{value:g}" if -3 <= int(exponent) <= 3 else f"{mantissa}e{int(exponent)}"
 
 
 def style(ax: Axes, xlabel: str, ylabel: str) -> Axes:

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from matplotlib.figure import Figure
-
-from neptune.evaluation import figures
-from neptune.evaluation.metrics import Bin, Evaluation
+from neptune.evaluation.metrics import Bin, Evaluation, axis_title
 from neptune.evaluation.page import Page, Table, print_summary
 from neptune.evaluation.serializing import write_json
 from neptune.outputs import output_folder
 from neptune.readers.tables import listed
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 JSON_NAME = "evaluation.json"
 PAGE_NAME = "evaluation.html"
@@ -60,7 +61,7 @@ def write_report(results: Sequence[Evaluation], folder: str | Path, *, overwrite
     page.notes(_notes(results))
     for task in _task_names(results):
         page.heading(task)
-        page.text(_EXPLANATIONS[figures.first_result(results, task).kind])
+        page.text(_EXPLANATIONS[next(result[task].kind for result in results if task in result.tasks)])
         page.tables(_tables(results, task))
         page.figures(_figures(results, task))
     with output_folder(Path(folder), overwrite, marker=JSON_NAME) as staged:
@@ -118,7 +119,7 @@ def _tables(results: Sequence[Evaluation], task: str) -> Iterator[Table]:
                 ]
                 for (low, high), events in sorted(decades.items())
             ]
-            header = [figures.axis_title(scored[0].axis), "events", *(name for name, _, _ in columns)]
+            header = [axis_title(scored[0].axis), "events", *(name for name, _, _ in columns)]
             yield Table(f"{subject}: {_TITLES[key]}, by decade", header, rows)
 
     # Equal errors cannot be cut into fifths, and leave fewer bins.
@@ -134,7 +135,9 @@ def _in_bin(bins: list[Bin], low: float, key: str) -> object:
     return next((part.metrics.get(key, "–") for part in bins if part.low == low), "–")
 
 
-def _figures(results: Sequence[Evaluation], task: str) -> Iterator[tuple[Figure, str]]:
+def _figures(results: Sequence[Evaluation], task: str) -> Iterator[tuple["Figure", str]]:
+    from neptune.evaluation import figures  # Here, so that printing does not wait for matplotlib.
+
     methods = [result for result in results if task in result.tasks]
     kind = methods[0][task].kind
     has_profile = bool(methods[0][task].profile)

@@ -10,13 +10,14 @@ from matplotlib.ticker import LogLocator
 from neptune.evaluation.dead_modules import module_names
 from neptune.evaluation.plotting import (
     GUIDE,
-    SMALL,
     color,
     finish,
     histogram,
     histogram_edges,
     literal,
     new_axes,
+    set_bin_scale,
+    small_figure,
     style,
 )
 from neptune.evaluation.survey import Survey
@@ -25,9 +26,9 @@ from neptune.evaluation.survey import Survey
 def distribution_figure(values: np.ndarray, title: str) -> Figure:
     """A histogram of values, some of which are finite."""
     edges, scale = histogram_edges(values)
-    ax = new_axes(title, "events", SMALL)
+    ax = style(small_figure().add_subplot(), title, "events")
     ax.stairs(histogram(values, edges), edges, fill=True, color=color(0), alpha=0.8)
-    ax.set_xscale(scale)
+    set_bin_scale(ax, edges, scale)
     return finish(ax)
 
 
@@ -36,9 +37,8 @@ def overlay_figure(
 ) -> Figure:
     """Two samples' distributions, above the significance of their difference in each bin."""
     edges, scale = histogram_edges(np.concatenate(values))
-    figure = Figure(figsize=(SMALL[0], SMALL[1] + 0.6), layout="tight")
-    top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 1))
-    style(top, "", "share of events").set_xscale(scale)
+    top, bottom = small_figure(0.6).subplots(2, sharex=True, height_ratios=(3, 1), gridspec_kw={"hspace": 0.12})
+    set_bin_scale(style(top, "", "share of events"), edges, scale)
     style(bottom, title, "σ")
     shares = [weight / weight.sum() for weight in weights]
     counts = [histogram(sample, edges, share) for sample, share in zip(values, shares, strict=True)]

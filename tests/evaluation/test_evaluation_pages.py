@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -15,6 +17,7 @@ from labelled import calibrated_predictions, labelled_events, with_columns
 from neptune.evaluation.figures import resolution_figure
 from neptune.evaluation.metrics import evaluate
 from neptune.evaluation.report import write_report
+from neptune.evaluation.sample_figures import distribution_figure, overlay_figure
 from neptune.events import Events, write_store
 from neptune.fits.linefit import line_fit
 from toy import toy_events
@@ -178,3 +181,21 @@ def test_samples_without_events_or_hits_can_be_inspected(count, tmp_path, cli, r
     assert ("No hits in 2" in capsys.readouterr().out) == bool(count)
     assert "no event with the id '5'" in refusal("inspect", tmp_path / "store", "--out", tmp_path / "new", "--show", 5)
     assert "--out" in refusal("inspect", tmp_path / "store", "--show", 0)
+
+
+@pytest.mark.parametrize("values", [np.linspace(-15_000, 20_000, 300_000), np.geomspace(1e-6, 1e11, 99)])
+def test_the_fixed_margins_of_small_figures_hold_their_labels(values):
+    overlay = overlay_figure([values, values / 2], [np.ones(len(values))] * 2, "ab", "time [ns]")
+    for figure in (distribution_figure(values, "time [ns]"), overlay):
+        drawn = figure.get_tightbbox()
+        assert (drawn.min >= 0).all() and (drawn.max <= figure.get_size_inches()).all()
+
+
+def test_printing_imports_no_library_that_it_does_not_use():
+    code = (
+        "import sys, neptune.evaluation.inspection, neptune.evaluation.report\n"
+        "assert not {'matplotlib', 'sklearn', 'scipy.stats', 'datasets', 'torch'} & set(sys.modules)\n"
+        "import neptune.evaluation.comparison_report\n"
+        "assert not {'matplotlib', 'datasets', 'torch'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
