@@ -16,7 +16,18 @@ def dense_attention(qkv: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 class FusedAttention:
-    """One variable-length kernel for the whole batch. It needs CUDA and 16-bit inputs."""
+    """One variable-length kernel for the whole batch."""
+
+    @staticmethod
+    def takes(qkv: Tensor) -> bool:
+        """Flash attention needs 16-bit heads of at most 256 channels, an Ampere GPU or newer, and a build with it."""
+        return (
+            qkv.is_cuda
+            and qkv.dtype in (torch.bfloat16, torch.float16)
+            and qkv.shape[-1] <= 256
+            and torch.cuda.get_device_capability(qkv.device) >= (8, 0)
+            and torch.backends.cuda.is_flash_attention_available()
+        )
 
     def __init__(self, offsets: np.ndarray, device: torch.device) -> None:
         self._offsets = torch.from_numpy(offsets).to(device, torch.int32, non_blocking=True)

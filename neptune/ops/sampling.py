@@ -67,8 +67,13 @@ def sample_and_assign(
     backend: Backend = "auto",
     *,
     group_small: bool = True,
+    check_device: bool = True,
 ) -> tuple[Array, Array, Array, Array]:
     """Do what `sample_and_group` does, and also assign every point to its nearest centre.
+
+    Args:
+        check_device: Refusing points that are not finite makes the host wait for a GPU. If false, such points on a
+            GPU are made finite instead, which only keeps the indices in range.
 
     Returns:
         centers, neighbors, token_offsets: As from `sample_and_group`.
@@ -76,6 +81,10 @@ def sample_and_assign(
     """
     _check_settings(max_tokens, k, backend)
     _check_points(points)
+    if check_device or isinstance(points, np.ndarray) or points.is_cpu:
+        _check_finite(points)
+    else:
+        points = points.nan_to_num()
     bounds = _checked_offsets(offsets, len(points))
     token_bounds = np.zeros_like(bounds)
     np.cumsum(np.minimum(np.diff(bounds), min(int(max_tokens), MAX_EVENT_POINTS)), out=token_bounds[1:])
@@ -145,7 +154,10 @@ def _check_points(points: Any) -> None:
         raise NeptuneError(
             f"points must be float32, got {points.dtype}. Subtract any large offset, such as a clock's, then convert."
         )
-    finite = np.isfinite(_on_host(points)) if on_host or points.is_cpu else points.isfinite()
+
+
+def _check_finite(points: Any) -> None:
+    finite = np.isfinite(_on_host(points)) if isinstance(points, np.ndarray) or points.is_cpu else points.isfinite()
     if not finite.all():
         row = int(_on_host(finite).all(axis=1).argmin())
         raise NeptuneError(f"Row {row} of points is not finite: {points[row].tolist()}. Remove or repair such points.")

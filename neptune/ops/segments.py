@@ -40,8 +40,8 @@ class Segments(OneEvent):
 
     def attend(self, qkv: Tensor) -> Tensor:
         if self._attention is None:
-            fused = qkv.is_cuda and qkv.dtype in (torch.bfloat16, torch.float16)
-            self._attention = (FusedAttention if fused else PlainAttention)(self._offsets, qkv.device)
+            kind = FusedAttention if FusedAttention.takes(qkv) else PlainAttention
+            self._attention = kind(self._offsets, qkv.device)
         return self._attention(qkv)
 
     def sum(self, values: Tensor) -> Tensor:

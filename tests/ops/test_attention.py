@@ -41,6 +41,8 @@ def test_plain_attention_equals_the_formula(counts):
 def test_fused_attention_equals_plain(longest):
     offsets, device = offsets_from_counts(np.array([longest, 1, 30, 77])), torch.device("cuda")
     qkv = torch.randn(offsets[-1], 3, 4, 32, device=device, dtype=torch.bfloat16, requires_grad=True)
+    if not FusedAttention.takes(qkv):
+        pytest.skip("this GPU or build has no flash attention")
     fused = FusedAttention(offsets, device)
     assert_matches(fused, qkv, offsets, atol=0.05, rtol=0.05)
     torch.testing.assert_close(fused(qkv).float(), PlainAttention(offsets, device)(qkv.float()), atol=0.03, rtol=0.03)
@@ -48,8 +50,9 @@ def test_fused_attention_equals_plain(longest):
 
 def test_torch_accepts_the_fused_call_without_a_gpu():
     offsets, device = np.array([0, 40, 170]), torch.device("meta")
-    qkv = torch.empty(170, 3, 4, 32, device=device, dtype=torch.bfloat16)
-    assert FusedAttention(offsets, device)(qkv).shape == (170, 4, 32)
+    qkv = torch.empty(170, 3, 4, 32, device=device, dtype=torch.bfloat16, requires_grad=True)
+    mixed = FusedAttention(offsets, device)(qkv)
+    assert mixed.shape == (170, 4, 32) and torch.autograd.grad(mixed.sum(), qkv)[0].shape == qkv.shape
 
 
 def test_weighted_means():

@@ -189,14 +189,12 @@ def test_triton_kernels_compile_for_h100_without_fusing_or_flushing(name, tmp_pa
 
 @needs_cuda
 def test_cuda_kernels_never_wait_for_the_device():
-    from neptune.ops.sampling_triton import sample_with_triton
-
     points, offsets = make_batch("smooth", [5, 600, 9000])
-    arguments = (torch.from_numpy(points).cuda(), offsets, np.array([0, 5, 517, 1029]), 32, True)
-    sample_with_triton(*arguments)
+    arguments = (torch.from_numpy(points).cuda(), offsets, 512, 32, "triton")
+    sample_and_assign(*arguments)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        results = sample_with_triton(*arguments)
+        results = sample_and_assign(*arguments, check_device=False)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert_same(results, brute_force(points, offsets, 512, 32))
