@@ -1,8 +1,6 @@
 """Writing a model as one ONNX file, with its scaling and calibration inside and every size dynamic."""
 
 import json
-import logging
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,7 @@ from torch import Tensor, nn
 from neptune.errors import NeptuneError
 from neptune.events import Events
 from neptune.extras import require
-from neptune.models.checkpoint import describe
+from neptune.models.checkpoint import build_model, describe
 from neptune.models.frame import to_model_frame
 from neptune.models.model import Model
 from neptune.models.onnx_runtime import EXPORTABLE, FORMAT_VERSION, METADATA_KEY, GraphInputs
@@ -55,27 +53,18 @@ def _example(model: Model) -> Events:
 def export_onnx(model: Model, path: str | Path, *, overwrite: bool = False) -> None:
     for package in ("onnx", "onnxscript"):
         require(package, "onnx", "Exporting")
+    from neptune.models.onnx_tracing import trace
+
     description: dict[str, Any] = describe(model) | {
         "columns": model.column_names(),
         "onnx_format_version": FORMAT_VERSION,
     }
     if description["architecture"]["backbone"] not in EXPORTABLE:
         raise NeptuneError(f"Only these backbones can be exported: {', '.join(EXPORTABLE)}. Use torch.onnx for yours.")
+    copy = build_model(description)  # On the CPU and uncompiled, wherever the caller's model is.
+    copy.load_state_dict(model.state_dict())
     arrays = {name: torch.from_numpy(x) for name, x in next(GraphInputs(description)(_example(model))).items()}
-    sizes = {name: {0: torch.export.Dim.AUTO} for name in arrays}
-    # The exporter reports on torch's own internals, which a user can do nothing about.
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with output_file(Path(path), overwrite) as staged, warnings.catch_warnings(action="ignore"):
-        program = torch.onnx.export(
-            _Graph(model).cpu().eval(),
-            kwargs={"arrays": arrays},
-            input_names=list(arrays),
-            output_names=["columns"],
-            dynamic_shapes={"arrays": sizes},
-            verbose=False,
-        )
-        assert program is not None
+    with output_file(Path(path), overwrite) as staged:
+        program = trace(_Graph(copy).eval(), arrays, "columns")
         program.model.metadata_props[METADATA_KEY] = json.dumps(description, default=str)
-        for node in program.model.graph.all_nodes():
-            node.metadata_props.clear()  # Stack traces, with the paths of this machine.
         program.save(staged, external_data=False)
