@@ -55,6 +55,7 @@ def _load(options: Options) -> Callable[[Events], pa.Table]:
 
 def run(options: Options) -> None:
     keep_freed_memory()
+    pa.set_memory_pool(pa.system_memory_pool())  # Arrow's own allocator would fault in fresh pages for every chunk.
     check_file(options.out, options.overwrite)
     predict = _load(options)
     write_predictions(options.out, open_data(options.data, options), predict, options.overwrite)

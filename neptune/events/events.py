@@ -1,6 +1,6 @@
 """Events as ragged arrays. Axes: N hits, B events."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
@@ -15,6 +15,8 @@ from neptune.events.ragged import offsets_from_counts, owners, reduce_events, ro
 
 HIT_COLUMNS = ("x", "y", "z", "t", "charge", "sensor")
 MAX_HITS_PER_EVENT = 50_000_000
+_HITS_WORTH_A_SLICE = 200
+"""Events larger than this on average are copied faster one by one than through an index of their hits."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -139,9 +141,15 @@ class Events:
             rows = rows.astype(np.int64)
             rows = np.where((rows < 0) & (rows >= -len(self)), rows + len(self), rows)
         event_id = self.event_id[rows]
-        counts = self.offsets[rows + 1] - self.offsets[rows]
+        starts, stops = self.offsets[rows], self.offsets[rows + 1]
+        offsets = offsets_from_counts(stops - starts)
+        if offsets[-1] > _HITS_WORTH_A_SLICE * len(rows):
+            spans = list(map(slice, starts.tolist(), stops.tolist()))
+            hits = self._with_hits(lambda column: np.concatenate([column[span] for span in spans]), offsets)
+        else:
+            hits = self.with_hit_rows(rows_of(starts, stops - starts), offsets)
         return replace(
-            self.with_hit_rows(rows_of(self.offsets[rows], counts), offsets_from_counts(counts)),
+            hits,
             event_id=event_id,
             time_offset=self.time_offset[rows],
             labels=self.labels.take(rows) if self.labels.num_columns else self.labels,
@@ -154,8 +162,11 @@ class Events:
 
     def with_hit_rows(self, rows: np.ndarray, offsets: np.ndarray) -> "Events":
         """The hits at `rows` under new offsets. The caller keeps their order and their clock right."""
-        columns = {name: getattr(self, name)[rows] for name in HIT_COLUMNS}
-        extras = {name: column[rows] for name, column in self.extras.items()}
+        return self._with_hits(lambda column: column[rows], offsets)
+
+    def _with_hits(self, pick: Callable[[np.ndarray], np.ndarray], offsets: np.ndarray) -> "Events":
+        columns = {name: pick(getattr(self, name)) for name in HIT_COLUMNS}
+        extras = {name: pick(column) for name, column in self.extras.items()}
         return replace(self, offsets=offsets, extras=extras, **columns)
 
     @property

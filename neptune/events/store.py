@@ -43,7 +43,9 @@ def events_to_arrow(events: Events) -> pa.Table:
 
 
 def _events_from_arrow(table: pa.Table, detector: Detector, extras: tuple[str, ...]) -> Events:
-    lists = {name: table[name].combine_chunks() for name in (*HIT_COLUMNS, *extras)}
+    # The table's `combine_chunks` leaves a single chunk as it is, where a column's would copy it.
+    table = table.combine_chunks()
+    lists = {name: table[name].chunk(0) for name in (*HIT_COLUMNS, *extras)}
     values = {name: column.flatten().to_numpy(zero_copy_only=False) for name, column in lists.items()}
     return Events(
         detector=detector,
@@ -74,7 +76,7 @@ def _row_groups(chunks: Iterable[Events]) -> Iterator[Events]:
 
 
 def write_store(
-    path: Path, chunks: Iterable[Events], provenance: Mapping[str, Any], *, overwrite: bool = False
+    path: str | Path, chunks: Iterable[Events], provenance: Mapping[str, Any], *, overwrite: bool = False
 ) -> "EventStore":
     """Write events as they come. The store appears only when it is complete.
 
@@ -83,7 +85,7 @@ def write_store(
             there. The last chunk's detector is the store's, so a table collected from hits may grow, by appending.
         provenance: How the events were made, as JSON values. It is read after the last chunk.
     """
-    with output_folder(path, overwrite, marker=MANIFEST) as folder:
+    with output_folder(Path(path), overwrite, marker=MANIFEST) as folder:
         shards: list[dict[str, Any]] = []
         extras: dict[str, None] = {}
         schema, writer = pa.schema([]), None
@@ -172,7 +174,8 @@ class EventStore:
         return (path / MANIFEST).is_file()
 
     @classmethod
-    def open(cls, path: Path) -> "EventStore":
+    def open(cls, path: str | Path) -> "EventStore":
+        path = Path(path)
         try:
             manifest = json.loads((path / MANIFEST).read_text(encoding="utf-8"))
             if manifest["format_version"] > FORMAT_VERSION:
@@ -254,7 +257,7 @@ class EventStore:
         start = 0
         for shard in self.shards:
             try:
-                with pq.ParquetFile(shard) as file:
+                with pq.ParquetFile(shard, pre_buffer=False) as file:
                     for group in range(file.num_row_groups):
                         stop = start + file.metadata.row_group(group).num_rows
                         if len(rows := self.rows_between(start, stop)):

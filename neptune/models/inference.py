@@ -1,7 +1,7 @@
 """Applying any model to events: batches in the model's frame go in, and one row for every event comes out."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -56,7 +56,7 @@ class Batches:
         events = self.events
         columns = {name: np.zeros(len(events)) for name in names}
         time_zero = np.zeros(len(events))
-        for rows, batch in self:
+        for rows, batch in replace(self, events=replace(events, labels=pa.table({}))):
             time_zero[rows] = batch.time_offset
             for name, values in run(batch).items():
                 columns[name][rows] = values

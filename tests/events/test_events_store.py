@@ -51,6 +51,15 @@ def test_indexing_picks_whole_events():
     assert [len(event) for event in events] == [1] * 6
 
 
+@pytest.mark.parametrize("size", [3, 900])  # Large events are copied in another way.
+def test_indexing_keeps_each_hit_with_its_event(size):
+    offsets, hits = size * np.array([0, 1, 1, 3, 4]), np.arange(4 * size)
+    picked = Events.from_hits(builtin_icecube(), offsets, hits, hits, extras={"row": hits})[[3, 1, 0, 3]]
+    expected = np.r_[3 * size : 4 * size, 0:size, 3 * size : 4 * size]
+    assert picked.sensor.tolist() == picked.time.tolist() == picked.extras["row"].tolist() == expected.tolist()
+    assert picked.num_hits.tolist() == [size, 0, size, size]
+
+
 def test_store_round_trip_over_many_shards(tmp_path, monkeypatch):
     monkeypatch.setattr(store_module, "ROW_GROUP_HITS", 200)
     monkeypatch.setattr(store_module, "SHARD_HITS", 500)

@@ -6,9 +6,9 @@ neighbours lie at (±1, 0), (0, ±1) and ±(1, -1). Levels count from the top.
 
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from neptune.errors import NeptuneError
 from neptune.events.detector import ICECUBE, Detector, builtin_icecube
@@ -20,6 +20,12 @@ TYPICAL_OFFSET, LARGEST_OFFSET = 0.1, 0.35
 """How far strings may stand from their grid points, in grid spacings. IceCube's figures are 0.01 and 0.25."""
 LARGEST_SHIFT = 2.0
 """How far a whole string may hang above or below its levels, in levels. IceCube's figure is 1.4."""
+
+
+def _tree(points: Any) -> Any:
+    from scipy.spatial import KDTree  # Here, so that loading a transformer does not wait for it.
+
+    return KDTree(points)
 
 
 def hexagon(size: int, orientation: int = 0) -> np.ndarray:
@@ -87,7 +93,7 @@ class HexGrid:
             level[rows] = np.append(0, steps) + (level[rows[0]] if abs(level[rows[0]]) >= LARGEST_SHIFT else 0)
         in_main = is_main[string]
         level = np.clip(level, level[in_main].min(), level[in_main].max()) - level[in_main].min()
-        nearest_main = np.column_stack([sites[KDTree(xy[is_main]).query(xy)[1]][string], level])
+        nearest_main = np.column_stack([sites[_tree(xy[is_main]).query(xy)[1]][string], level])
         a, b, levels = (int(extent) + 1 for extent in nearest_main.max(axis=0))
         if a * b * levels > MAX_CELLS:
             raise _no_grid(detector.name, f"it would need {a * b * levels:,} cells, and the limit is {MAX_CELLS:,}")
@@ -119,7 +125,7 @@ class HexGrid:
         """(modules,) for each module of any table of this telescope, its row here, or -1 if it has none."""
         positions, string = _modules(detector)
         ours = _members(self.string, self.positions)
-        strings = KDTree([self.positions[rows, :2].mean(axis=0) for rows in ours])
+        strings = _tree([self.positions[rows, :2].mean(axis=0) for rows in ours])
         matched = np.full(len(positions), -1)
         for rows in _members(string, positions):
             distance, nearest = strings.query(positions[rows, :2].mean(axis=0))
@@ -154,7 +160,7 @@ def _fit_lattice(name: str, points: np.ndarray) -> tuple[np.ndarray, float]:
     if len(points) < MIN_STRINGS:
         raise _no_grid(name, f"fewer than {MIN_STRINGS} of its strings share one spacing of modules")
     xy = np.column_stack([points.real, points.imag])
-    distance, neighbor = KDTree(xy).query(xy, k=MIN_STRINGS)
+    distance, neighbor = _tree(xy).query(xy, k=MIN_STRINGS)
     spacing = np.median(distance[:, 1])
     if not distance[:, 1].all():
         raise _no_grid(name, "two of its strings stand in one place")
@@ -208,7 +214,7 @@ def _match_heights(theirs: np.ndarray, ours: np.ndarray, level_m: float) -> np.n
     """For each of their heights on a string, the index of ours, or -1, after the vertical shift that fits best."""
     shifts = np.append(0.0, ours - np.quantile(theirs, 0.5, method="lower"))
     shifts = shifts[np.abs(shifts) < LARGEST_SHIFT * level_m]
-    misses, nearest = KDTree(ours[:, None]).query((theirs + shifts[:, None])[..., None])
+    misses, nearest = _tree(ours[:, None]).query((theirs + shifts[:, None])[..., None])
     # Where part of a string fits at several shifts, the smallest is taken.
     best = np.argmin(np.minimum(misses, level_m).sum(axis=1) + 0.1 * np.abs(shifts))
     return np.where(misses[best] < 0.75 * level_m, nearest[best], -1)
