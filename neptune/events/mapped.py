@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from neptune.events.events import HIT_COLUMNS, Events
 from neptune.events.ragged import offsets_from_counts
-from neptune.events.store import EventStore
+from neptune.events.store import ROW_GROUP_HITS, EventStore
 
 CACHE_VARIABLE = "HF_DATASETS_CACHE"
 _NOT_LABELS = ["event_id", "time_offset"]
@@ -34,6 +34,7 @@ class MappedEvents:
 
     def __init__(self, store: EventStore, labels: tuple[str, ...] = (), extras: tuple[str, ...] = ()) -> None:
         import datasets
+        from pyarrow.dataset import ParquetFragmentScanOptions
 
         self.store = store
         self._extras = extras
@@ -42,7 +43,12 @@ class MappedEvents:
         table = datasets.Dataset.from_parquet(
             [str(shard) for shard in store.shards],
             cache_dir=os.environ.get(CACHE_VARIABLE) if store.scratch is None else str(store.path / "_cache"),
+            # One block for each row group. The default is one for 1,000 events, and each costs tens of kB to describe.
+            batch_size=ROW_GROUP_HITS,
+            writer_batch_size=ROW_GROUP_HITS,
+            fragment_scan_options=ParquetFragmentScanOptions(pre_buffer=False),  # It would keep what it has read.
         ).data.table
+        pa.default_memory_pool().release_unused()
         per_event = _NOT_LABELS + [name for name in dict.fromkeys(labels) if name in store.label_names]
         self._blocks = [_Block.view(batch, (*HIT_COLUMNS, *extras), per_event) for batch in table.to_batches()]
         self._first_rows = offsets_from_counts(np.array([len(block.per_event) for block in self._blocks]))
