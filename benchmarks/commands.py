@@ -1,6 +1,7 @@
-"""Every command and public function on a small and a large input: wall time, start-up included, and peak memory.
+"""Every command and public function on a small and a large input: CPU time, start-up included, and peak memory.
 
-`tabulate` takes minutes, and `demo` is these commands in a row: --slow adds them.
+`tabulate` takes minutes, and `demo` is these commands in a row: --slow adds them. Each runs on one thread, unless
+--wall asks for the wall time on all cores.
 """
 
 import argparse
@@ -10,22 +11,32 @@ from pathlib import Path
 
 from processes import measure
 
+from neptune import cli
+
 TRAIN = "--preset tiny --epochs 1"
 COMMANDS = {
     "--help": "--help",
     "simulate": "simulate --kind track --events {events} --out tracks",
     "noise": "noise tracks --rate_hz 500 --out noisy",
+    "shift": "shift tracks --noise_hz 500 --burst_hz 10 --dead_modules 0.02 --time_smear_ns 5 --out shifted",
     "convert": "convert hits.parquet --out converted",
     "inspect": "inspect noisy --out inspected",
     "pretrain": f"pretrain --data noisy {TRAIN} --out encoder",
     "finetune": f"finetune --data tracks --task direction {TRAIN} --pretrained encoder --out model",
+    "calibrate": "calibrate model noisy --out calibrated",
     "predict": "predict model noisy --out model.parquet",
     "export": "export model --out model.onnx",
     "predict (ONNX)": "predict model.onnx noisy --out onnx.parquet",
     "fit": "fit noisy --method linefit --out line.parquet",
     "evaluate": "evaluate noisy model.parquet line.parquet --out evaluated",
     "compare": "compare tracks noisy --out compared",
+    "study": "study --config study.yaml --data tracks --out studied",
 }
+STUDY = """
+seeds: 1
+methods: [{name: Model, checkpoints: [model]}, {name: Line fit, linefit: true}]
+shifts: [{name: Noise, vary: noise_hz, strengths: [100, 500]}]
+"""
 SLOW_COMMANDS = {"tabulate": "tabulate --ice ice --out tables", "demo": "demo"}
 FUNCTIONS = {
     "read_events": "events()",
@@ -45,6 +56,7 @@ HIT_TABLE = (
 def run_all(events, commands):
     with tempfile.TemporaryDirectory() as folder:
         os.environ["HF_DATASETS_CACHE"] = str(Path(folder) / "cache")
+        (Path(folder) / "study.yaml").write_text(STUDY)
         for name, line in commands.items():
             if name == "convert":
                 measure("-c", PREAMBLE + HIT_TABLE, cwd=folder)
@@ -57,16 +69,26 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, nargs="+", default=[500, 5000], help="tracks in each input")
     parser.add_argument("--slow", action="store_true")
+    parser.add_argument("--wall", action="store_true", help="wall time on all cores, for a quiet machine")
     options = parser.parse_args()
+    if untimed := cli.COMMANDS.keys() - {*COMMANDS, *SLOW_COMMANDS}:
+        parser.error(f"add a line for {', '.join(sorted(untimed))} to this benchmark")
+    if not options.wall:
+        os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "NUMBA_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+    unit = "s" if options.wall else "CPU s"
+
+    def cells(usage):
+        return f"{usage.wall_s if options.wall else usage.cpu_s:.1f} | {usage.peak_mb:.0f}"
+
     results = [dict(run_all(events, COMMANDS)) for events in options.events]
-    print("| Work | " + " | ".join(f"{events:,} tracks: s | MB" for events in options.events) + " |")
+    print("| Work | " + " | ".join(f"{events:,} tracks: {unit} | MB" for events in options.events) + " |")
     print("|---" * (1 + 2 * len(results)) + "|")
     for name in results[0]:
-        print(f"| `{name}` | " + " | ".join(f"{r[name].wall_s:.1f} | {r[name].peak_mb:.0f}" for r in results) + " |")
+        print(f"| `{name}` | " + " | ".join(cells(result[name]) for result in results) + " |")
     for name, line in SLOW_COMMANDS.items() if options.slow else ():
         with tempfile.TemporaryDirectory() as folder:
             usage = measure("-m", "neptune", *line.split(), cwd=folder)
-        print(f"{name}: {usage.wall_s:.0f} s, {usage.peak_mb:.0f} MB")
+        print(f"| `{name}` | {cells(usage)} |")
 
 
 if __name__ == "__main__":

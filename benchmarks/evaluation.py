@@ -1,8 +1,6 @@
 """The accuracy of the line fit and of `compare`, and the time and memory of evaluate, fit, inspect and compare."""
 
 import argparse
-import subprocess
-import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -11,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from processes import measure
 
 from neptune.evaluation.comparison import SUMMARIES, compare
 from neptune.evaluation.dead_modules import find_dead_modules
@@ -23,13 +22,6 @@ from neptune.shifts.noise import add_noise
 from neptune.simulation import SimulationConfig, simulate
 
 STEPS = ("isolation_m", "isolation_ns", "causality_ns", "delay_ns", "huber_m", "outlier_m")
-# A process inherits its parent's peak memory, so a small one stands in between.
-METER = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
-"""
 
 
 def simulated(kind, count, seed):
@@ -87,9 +79,8 @@ def cost(count):
             "inspect events --out inspected",
             "compare events events --out compared",
         ):
-            program = [sys.executable, "-c", METER, sys.executable, "-m", "neptune", *command.split()]
-            seconds, megabytes = map(float, subprocess.check_output(program, cwd=folder, text=True).split())
-            print(f"| {count:,} | {command.split()[0]} | {seconds:.1f} | {megabytes:.0f} |", flush=True)
+            usage = measure("-m", "neptune", *command.split(), cwd=folder)
+            print(f"| {count:,} | {command.split()[0]} | {usage.cpu_s:.1f} | {usage.peak_mb:.0f} |", flush=True)
 
 
 def main():

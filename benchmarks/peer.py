@@ -35,6 +35,7 @@ PEER_MODES = {
     "packed": {"compile_encoder": False, "attn_impl": "packed"},
     "packed+compiled": {"compile_encoder": True, "compile_strict": True, "attn_impl": "packed"},
 }
+OURS = TransformerConfig(max_tokens=512, neighbors=32)
 H100_FLOPS = 989e12
 
 
@@ -54,7 +55,7 @@ def our_model(depth, width, heads, parameters):
     def build(config):
         return Model(PointTransformer(config, builtin_icecube()), builtin_icecube(), "direction", TASKS["direction"])
 
-    config = TransformerConfig(depth=depth, width=width, heads=heads, feed_forward=width)
+    config = replace(OURS, depth=depth, width=width, heads=heads, feed_forward=width)
     extra = (parameters - count(build(config))) / (depth * (2 * width + 1))
     return build(replace(config, feed_forward=32 * round((width + extra) / 32)))
 
@@ -65,9 +66,9 @@ def make_batch(workload, events, seed, device):
     fewest, most = WORKLOADS[workload]
     sizes = fewest * (most / fewest) ** ((rng.permutation(events) + 0.5) / events)
     points, offsets = pack([event_cloud(rng, round(size)) for size in sizes])
-    features = rng.random((len(points), TransformerConfig().num_features), dtype=np.float32)
+    features = rng.random((len(points), OURS.num_features), dtype=np.float32)
     arrays = {"coordinates": 1000 * points, "features": features, "charge": np.expm1(features[:, 0])}
-    arrays["lift"] = charge_lift(arrays["charge"], offsets, TransformerConfig())
+    arrays["lift"] = charge_lift(arrays["charge"], offsets, OURS)
     theirs = (points / np.float32([1, 1, 1, LIGHT_M_PER_NS]), features, np.repeat(np.arange(events), np.diff(offsets)))
     return as_tensors(arrays | {"offsets": offsets}, device), [torch.from_numpy(x).to(device) for x in theirs]
 
@@ -97,6 +98,16 @@ def seconds_per_batch(model, forward, batches, training, options):
     return min(times[1:])
 
 
+def events_per_second(model, forward, batches, training, options):
+    """Zero for a mode that does not fit on the GPU, as the peer's padded one may not."""
+    try:
+        return options.events / seconds_per_batch(model, forward, batches, training, options)
+    except torch.OutOfMemoryError:
+        return 0.0
+    finally:
+        model.zero_grad()
+
+
 def block_flops(config, batch, training):
     """The matrix products of the blocks alone."""
     tokens = np.minimum(np.diff(batch["offsets"].numpy()), config.max_tokens).astype(float)
@@ -107,9 +118,15 @@ def block_flops(config, batch, training):
 def compare(peer, size, options):
     depth, width, heads, hidden = SIZES[size]
     device, gpu = torch.device(options.device), options.device == "cuda"
-    shape = {"num_patches": 512, "token_dim": width, "num_layers": depth, "num_heads": heads, "hidden_dim": hidden}
+    shape = {
+        "num_patches": OURS.max_tokens,
+        "token_dim": width,
+        "num_layers": depth,
+        "num_heads": heads,
+        "hidden_dim": hidden,
+    }
     peers = {
-        mode: peer.NeptuneModel(TransformerConfig().num_features, dropout=0.0, **shape, **PEER_MODES[mode]).to(device)
+        mode: peer.NeptuneModel(OURS.num_features, dropout=0.0, **shape, **PEER_MODES[mode]).to(device)
         for mode in options.peer_modes
     }
     parameters = count(next(iter(peers.values())))
@@ -119,14 +136,15 @@ def compare(peer, size, options):
     example = next(iter(ours.values()))
     print(f"{size}: {count(example) / 1e6:.2f}M parameters against the peer's {parameters / 1e6:.2f}M", flush=True)
 
-    events = 512 if gpu else 8
+    events = options.events
     for workload in options.workloads:
         batches = [make_batch(workload, events, seed, device) for seed in range(3 if gpu else 1)]
         for training in (work == "train" for work in options.work):
+            torch.compiler.reset()  # Past eight variants of a function, torch would quietly run it uncompiled.
 
             def rates(models, call, batches=batches, training=training):
                 return {
-                    mode: events / seconds_per_batch(model, lambda b, m=model: call(m, b), batches, training, options)
+                    mode: events_per_second(model, lambda b, m=model: call(m, b), batches, training, options)
                     for mode, model in models.items()
                     # The peer cannot pack under gradients on a CPU: it would repeat its padded mode.
                     if gpu or not (training and "packed" in mode)
@@ -136,8 +154,11 @@ def compare(peer, size, options):
             theirs = rates(peers, lambda model, batch: model(*batch[1]) - 1)
             flops = block_flops(example.backbone.config, batches[0][0], training) * max(mine.values()) / events
             speed = f"{flops / options.peak_flops:.0%} of peak" if gpu else f"{flops / 1e9:.0f} GFLOP/s"
-            ours_text, peer_text = (", ".join(f"{k} {v:.3g}" for k, v in side.items()) for side in (mine, theirs))
-            ratio = max(mine.values()) / max(theirs.values())
+            ours_text, peer_text = (
+                ", ".join(f"{mode} {rate:.4g}" if rate else f"{mode} out of memory" for mode, rate in side.items())
+                for side in (mine, theirs)
+            )
+            ratio = max(mine.values()) / (max(theirs.values()) or np.nan)
             work = "train" if training else "infer"
             print(
                 f"  {workload} {work}: {ratio:.2f}x. Events/s: ours {ours_text} ({speed}); peer {peer_text}", flush=True
@@ -159,7 +180,11 @@ def main():
     parser.add_argument("--seconds", type=float, default=2.0, help="the least time to measure each mode for")
     parser.add_argument("--cpu_time", action="store_true", help="count CPU time, on a busy machine")
     parser.add_argument("--peak_flops", type=float, default=H100_FLOPS)
+    parser.add_argument("--events", type=int, help="in a batch: 512 on a GPU, and 8 on a CPU")
     options = parser.parse_args()
+    options.events = options.events or (512 if options.device == "cuda" else 8)
+    if options.device == "cuda" and options.cpu_time:
+        parser.error("--cpu_time would not count the GPU's work")
     if options.device == "cuda":  # There the compiled mode packs by itself, and uncompiled packing runs out of memory.
         options.peer_modes = [mode for mode in options.peer_modes if "packed" not in mode]
     torch.set_num_threads(1)

@@ -16,7 +16,7 @@ import torch
 from neptune.cli import run_command
 from neptune.events import EventStore, write_store
 from neptune.models.checkpoint import save_model
-from neptune.models.model import as_tensors
+from neptune.models.model import as_tensors, autocast
 from neptune.models.onnx_export import export_onnx
 from neptune.models.onnx_runtime import OnnxModel
 from neptune.training.finetuning import FinetuneOptions, finetuner
@@ -26,10 +26,11 @@ from neptune.training.schedule import plan_steps
 def seconds(work):
     """Wall time on a GPU. On one CPU core, CPU time, which other jobs do not disturb."""
     clock = time.perf_counter if torch.cuda.is_available() else time.process_time
+    wait = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
+    wait()
     start = clock()
     work()
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
+    wait()
     return clock() - start
 
 
@@ -41,7 +42,7 @@ def training(trainer, count):
             trainer.apply(step, trainer.gradients(step, batches)[0])
 
     ready = list(trainer.loaded(steps))
-    train(ready[:2])
+    train(ready if torch.cuda.is_available() else ready[:2])  # A GPU compiles a kernel for each size of event.
     building = seconds(lambda: [trainer.step_batches(step) for step in steps])
     in_memory, from_store = seconds(lambda: train(ready)), seconds(lambda: train(trainer.loaded(steps)))
     print(
@@ -50,14 +51,19 @@ def training(trainer, count):
     )
 
 
-def prediction(model, events, name, folder):
+def prediction(model, events, name, folder, repeats):
     write_store(folder / "events", [replace(events, event_id=np.arange(len(events)))], {}, overwrite=True)
     ready = [as_tensors(model.backbone.inputs(batch), model.device) for _, batch in model.batches(events)]
     arguments = [str(folder / "model"), str(folder / "events"), "--out", str(folder / "out.parquet"), "--overwrite"]
     model.predict(events[:20])
-    with torch.no_grad():
-        in_memory = seconds(lambda: all(model(batch) for batch in ready))
-    from_store = seconds(lambda: run_command("predict", arguments))
+
+    def network():
+        with torch.no_grad(), autocast(model.device, "auto"):
+            for batch in ready:
+                model(batch)
+
+    turns = [(seconds(network), seconds(lambda: run_command("predict", arguments))) for _ in range(repeats)]
+    in_memory, from_store = np.median(turns, axis=0)
     print(
         f"  predict, {name}: {len(events) / from_store:,.0f} events/s from file to file, "
         f"{in_memory / from_store:.0%} of the rate in memory"
@@ -80,6 +86,9 @@ def main():
     parser.add_argument("--presets", nargs="+", default=["tiny", "small"])
     parser.add_argument("--steps", type=int, default=10)
     parser.add_argument("--events", type=int, default=3000)
+    parser.add_argument("--repeats", type=int, default=3, help="turns of each side of `predict`; the median counts")
+    parts = ["training", "predict", "latency"]
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     options = parser.parse_args()
     torch.set_num_threads(1)
     events = EventStore.open(options.tracks).select(np.s_[: 2 * options.events]).read()
@@ -90,12 +99,14 @@ def main():
             folder = Path(name)
             settings = {"data": [str(options.tracks)], "task": "direction", "preset": preset}
             trainer = finetuner(FinetuneOptions(out=folder / "model", **settings))
-            training(trainer, options.steps * (10 if preset == "tiny" else 1))
+            if "training" in options.parts:
+                training(trainer, options.steps * (10 if preset == "tiny" else 1))
             model = trainer.objective.model.eval()
             save_model(model, folder / "model")
-            for title, sample in samples.items():
-                prediction(model, sample, title, folder)
-            latency(model, {"dim": samples["dim"], "bright": events[events.num_hits > 2000]}, folder)
+            for title, sample in samples.items() if "predict" in options.parts else ():
+                prediction(model, sample, title, folder, options.repeats)
+            if "latency" in options.parts:
+                latency(model, {"dim": samples["dim"], "bright": events[events.num_hits > 2000]}, folder)
 
 
 if __name__ == "__main__":
