@@ -1,22 +1,20 @@
 """`neptune tabulate`: yield tables for the table engine and the likelihood fits."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-from neptune.optics.medium import NOMINAL, Scaling
+from neptune.optics.medium import Scaling
 from neptune.progress import note
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Scaling):
     """Run the same command again to resume after an interruption."""
 
     ice: str = "ice"
     """A PPC ice folder, or a built-in medium: ice or water."""
     out: Path
     """The folder to write."""
-    scale: Scaling = NOMINAL
-    """Factors that make the medium wrong on purpose."""
     quick: bool = False
     """Make coarser and noisier tables, in about a minute."""
     steps: int | None = None
@@ -37,5 +35,6 @@ def run(options: Options) -> None:
     config = QUICK if options.quick else TabulationConfig()
     steps = config.steps if options.steps is None else options.steps
     config = replace(config, steps=steps, z_min=options.z_min, z_max=options.z_max, seed=options.seed)
-    tables = tabulate(options.ice, options.out, config, options.scale, options.overwrite)
+    scaling = Scaling(**{field.name: getattr(options, field.name) for field in fields(Scaling)})
+    tables = tabulate(options.ice, options.out, config, scaling, options.overwrite)
     note(f"Wrote the tables of {tables.name} to {options.out}.")

@@ -9,7 +9,8 @@ about as much work on each distance.
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from neptune.optics.transport import (
     Bits,
     Optics,
     Vector,
+    absorption_stretch,
     dot,
     draw,
     emitted,
@@ -38,6 +40,7 @@ from neptune.optics.transport import (
     layer_at,
     moved,
     photon_state,
+    refracted,
     scattered,
     turned,
     uniform,
@@ -94,69 +97,116 @@ def _score(tally: Tally, r: float, sight: Vector, direction: Vector, delay: floa
     tally.moments[i, j, 1] += weight * weight
 
 
-@kernel
-def _trace(
+@inlined
+def beside_track(
+    optics: Optics, fastest: float, wavelength: int, offset: Vector, emission: Vector, time: float, state: Bits
+) -> tuple[Bits, float, Vector, Vector, float]:
+    """Draw a track that could have sent this photon. Give the distance, line of sight, direction and delay."""
+    state, axis = emitted(optics, wavelength, emission, 1 / MUON_LIGHT_FACTOR, state)
+    along = dot(offset, axis)
+    closest, sight = split_length(moved(offset, axis, -along))
+    return state, closest, sight, axis, time - along / LIGHT_SPEED - closest * math.sqrt(fastest**2 - LIGHT_SPEED**-2)
+
+
+@inlined
+def _tally(
+    tallies: tuple[Tally, Tally],
     optics: Optics,
     fastest: float,
-    module_z: float,
-    launch_cosines: np.ndarray,
-    split_length_m: float,
-    shielding: np.ndarray,
-    key: Bits,
-    steps: int,
-    stack: np.ndarray,
-    showers: Tally,
-    muons: Tally,
-) -> int:
-    """Launch photons until `steps` flights are used up, and return their number.
+    wavelength: int,
+    launch: Vector,
+    position: Vector,
+    direction: Vector,
+    time: float,
+    weight: float,
+    state: Bits,
+) -> Bits:
+    offset, emission = moved((0.0, 0.0, 0.0), position, -1.0), moved((0.0, 0.0, 0.0), direction, -1.0)
+    r, sight = split_length(offset)
+    if r < MAX_DISTANCE_M:
+        _score(tallies[0], r, sight, emission, time - r * fastest, weight)
+    state, closest, sight, axis, delay = beside_track(optics, fastest, wavelength, offset, emission, time, state)
+    if closest < MAX_DISTANCE_M:
+        _score(tallies[1], closest, sight, axis, delay, weight)
+    return state
 
-    Positions are from the module, and `fastest` is the least slowness. Weights are kept near exp(-r /
-    `split_length_m`), or exp(-`shielding`) at that height if it is less.
+
+class Plan(NamedTuple):
+    """Where photons start, and how they are spent. Weights are kept near exp(-r / `split_length_m`), or near
+    exp(-`shielding`) at that height if it is less."""
+
+    z: float
+    launch_cosines: np.ndarray
+    fastest: float
+    """The least slowness."""
+    sparseness: float
+    """Scales the stretches of path that are each scored once."""
+    split_length_m: float
+    shielding: np.ndarray
+    stack: np.ndarray
+
+
+def plan_walk(medium: Medium, optics: Optics, z: float, launch_cosines: np.ndarray, sparseness: float = 1.0) -> Plan:
+    # Splitting faster than the clearest ice within reach absorbs would let the photons multiply without end.
+    low, high = medium.layer_at(z + np.array([-250.0, 250.0]))
+    lengths = attenuation_lengths(medium)
+    if medium.anisotropy is not None:
+        lengths = lengths * medium.anisotropy.stretch.max() ** 0.5
+    heights = np.linspace(-MAX_DISTANCE_M, MAX_DISTANCE_M, 501)
+    depth = np.cumsum((heights[1] - heights[0]) / lengths[medium.layer_at(z + heights)])
+    shielding = np.minimum(np.abs(depth - depth[len(depth) // 2]), _MAX_SHIELDING)
+    length, stack = float(lengths[low : high + 1].max()), np.empty((_STACK_SIZE, 10))
+    return Plan(float(z), launch_cosines, optics.slowness.min(), sparseness, length, shielding, stack)
+
+
+@inlined
+def walk(score: Callable[..., Bits], record: Any, optics: Optics, plan: Plan, key: Bits, steps: int) -> int:
+    """Launch photons in flat ice until `steps` flights are used up, and return their number.
+
+    `score` takes the arguments of `_tally`, with `record` first. Positions are from the launch.
     """
-    cone_slowness = math.sqrt(fastest * fastest - LIGHT_SPEED**-2)
+    launch_cosines, shielding, stack = plan.launch_cosines, plan.shielding, plan.stack
     photons = 0
     while steps > 0:
         # Even sequences of wavelength and direction take most of the noise out of the direct light.
         wavelength = photons % WAVELENGTHS
         cosine = launch_cosines[_cell(photons * _GOLDEN_SECTION % 1.0, len(launch_cosines))]
         state, bits = draw(photon_state(key, photons))
-        direction = turned(optics, (0.0, 0.0, 1.0), cosine, math.sqrt(1.0 - cosine * cosine), bits)
+        launch = direction = turned(optics, (0.0, 0.0, 1.0), cosine, math.sqrt(1.0 - cosine * cosine), bits)
         position = (0.0, 0.0, 0.0)
         path = log_weight = leftover = r = 0.0
         photons, waiting = photons + 1, 0
         while True:
             # The path is cut into stretches, and each is scored at one random point.
-            stretch = min(0.2 + 0.2 * r, 14.0)
+            stretch = plan.sparseness * min(0.2 + 0.2 * r, 14.0)
             state, share = uniform(state)
             ahead, leftover = leftover + share * stretch, (1.0 - share) * stretch
             path += ahead
             while True:
                 state, bits = draw(state)
                 scatters = -math.log(fraction(bits))
-                z = module_z + position[2]
-                length, absorbed, _, _ = flight(
+                z = plan.z + position[2]
+                length, absorbed, strength, _ = flight(
                     optics, wavelength, layer_at(optics, z), z, direction[2], scatters, ahead
                 )
                 position = moved(position, direction, length)
+                if optics.anisotropic:
+                    absorbed /= absorption_stretch(optics, direction)
+                    state, kick_bits = draw(state)
+                    position, direction = refracted(optics, position, direction, length, strength, kick_bits)
                 log_weight, ahead, steps = log_weight - absorbed, ahead - length, steps - 1
                 if ahead < 1e-9:
                     break
                 direction = scattered(optics, direction, bits)
 
-            offset, emission = moved((0.0, 0.0, 0.0), position, -1.0), moved((0.0, 0.0, 0.0), direction, -1.0)
             time, weight = path * optics.slowness[wavelength], stretch * math.exp(log_weight)
-            r, sight = split_length(offset)
-            if r < MAX_DISTANCE_M:
-                _score(showers, r, sight, emission, time - r * fastest, weight)
-            # A track through this point that could have sent this photon: the angle between them has one distribution.
-            state, axis = emitted(optics, wavelength, emission, 1 / MUON_LIGHT_FACTOR, state)
-            along = dot(offset, axis)
-            closest, sight = split_length(moved(offset, axis, -along))
-            if closest < MAX_DISTANCE_M:
-                _score(muons, closest, sight, axis, time - along / LIGHT_SPEED - closest * cone_slowness, weight)
+            state = score(record, optics, plan.fastest, wavelength, launch, position, direction, time, weight, state)
 
+            r = math.sqrt(dot(position, position))
             rise = (position[2] + MAX_DISTANCE_M) / (2 * MAX_DISTANCE_M)
-            surplus = log_weight + max(min(r, _SPLIT_RANGE_M) / split_length_m, shielding[_cell(rise, len(shielding))])
+            surplus = log_weight + max(
+                min(r, _SPLIT_RANGE_M) / plan.split_length_m, shielding[_cell(rise, len(shielding))]
+            )
             while surplus > 0.7 and waiting < len(stack):
                 log_weight, surplus = log_weight - math.log(2.0), surplus - math.log(2.0)
                 for i, value in enumerate((*position, *direction, path, log_weight, leftover, r)):
@@ -176,6 +226,11 @@ def _trace(
     return photons
 
 
+@kernel
+def _trace(optics: Optics, plan: Plan, key: Bits, steps: int, tallies: tuple[Tally, Tally]) -> int:
+    return walk(_tally, tallies, optics, plan, key, steps)
+
+
 def trace(medium: Medium, optics: Optics, module_z: float, steps: int, rng: np.random.Generator) -> tuple[Tally, Tally]:
     """Tallies for showers and muons, in photoelectrons × m³ × sr per metre of a lone particle's track.
 
@@ -184,17 +239,9 @@ def trace(medium: Medium, optics: Optics, module_z: float, steps: int, rng: np.r
     cumulative = np.concatenate([[0], np.cumsum(medium.acceptance)])
     quantiles = (np.arange(1 << 15) + 0.5) / (1 << 15) * cumulative[-1]
     launch_cosines = -np.interp(quantiles, cumulative, np.linspace(-1, 1, len(ARRIVAL_COSINES) + 1))
-    # Splitting faster than the clearest ice within reach absorbs would let the photons multiply without end.
-    low, high = medium.layer_at(module_z + np.array([-250.0, 250.0]))
-    length = float(attenuation_lengths(medium)[low : high + 1].max())
-    heights = np.linspace(-MAX_DISTANCE_M, MAX_DISTANCE_M, 501)
-    depth = np.cumsum((heights[1] - heights[0]) / attenuation_lengths(medium)[medium.layer_at(module_z + heights)])
-    shielding = np.minimum(np.abs(depth - depth[len(depth) // 2]), _MAX_SHIELDING)
     tallies = _empty_tally(PHOTON_OPENING_CELLS, SHOWER_AZIMUTH_CELLS), _empty_tally(1, MUON_AZIMUTH_CELLS)
-    key, stack = rng.integers(2**64, dtype=Bits), np.empty((_STACK_SIZE, 10))
-    photons = _trace(
-        optics, optics.slowness.min(), float(module_z), launch_cosines, length, shielding, key, steps, stack, *tallies
-    )
+    plan = plan_walk(medium, optics, module_z, launch_cosines)
+    photons = _trace(optics, plan, rng.integers(2**64, dtype=Bits), steps, tallies)
     aperture = 4 * np.pi * medium.acceptance.mean() * np.pi * medium.module_radius**2
     for tally in tallies:
         tally.paths[:] *= medium.photons_per_m * aperture / photons

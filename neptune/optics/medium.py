@@ -31,7 +31,7 @@ class Scaling:
     the angle, and the mean over directions is kept."""
 
     def __post_init__(self) -> None:
-        for field in fields(self):
+        for field in fields(Scaling):
             if not 0.1 <= (factor := getattr(self, field.name)) <= 10:
                 raise NeptuneError(f"The {field.name} scale must lie between 0.1 and 10 (1 is nominal), got {factor}.")
 

@@ -31,10 +31,12 @@ ZENITH_CELLS = 36
 AMPLITUDE_RANK = 8
 DELAY_RANK = 16
 TIME_KNOTS = 16
+ANISOTROPY_TERMS = 16
 LOGIT_STEP = 0.8
 """The knots are coefficients of the spline log(delay + `DELAY_OFFSET_NS`) over the logit of the quantile."""
 DELAY_OFFSET_NS = 2.0
 MAX_DELAY_NS = 10_000.0
+ISOTROPIC = np.zeros((0, R_CELLS + 3, 3, ANISOTROPY_TERMS), np.float32)
 
 Weights = tuple[np.float32, np.float32, np.float32]
 Stencil = tuple[Weights, Weights, Weights, Weights, Weights]
@@ -65,6 +67,11 @@ class Table(NamedTuple):
     """A factor on all yields."""
     max_distance: float = MAX_DISTANCE_M
     """The yield is zero from here on."""
+    anisotropy: np.ndarray = ISOTROPIC
+    """(source's z, r, channel, `ANISOTROPY_TERMS`) as `neptune.optics.anisotropy` reads them, or no rows."""
+    flow_x: float = 1.0
+    """With `flow_y`, the unit vector along the flow of the ice."""
+    flow_y: float = 0.0
 
 
 @inlined
@@ -122,6 +129,7 @@ def locate(table: Table, z: float, r: float, sight: Vector, direction: Vector) -
     return (a[0], b[0], c[0], d[0], e[0]), (a[1], b[1], c[1], d[1], e[1]), (a[2], b[2], c[2], d[2], e[2])
 
 
+_R_AXIS, _OPENING_AXIS = np.int64(1), np.int64(3)
 _FIRST, _NEXT, _LAST = np.uint64(0), np.uint64(1), np.uint64(2)
 
 
@@ -151,9 +159,33 @@ def _site(sites: np.ndarray, at: Corner, w: Stencil, term: int) -> np.float32:
     )
 
 
+@inlined
+def _mix(w: Weights, a: np.float32, b: np.float32, c: np.float32) -> np.float32:
+    return w[0] * a + w[1] * b + w[2] * c
+
+
+@inlined
+def _plane_slopes(
+    values: np.ndarray, i: np.uint64, j: np.uint64, k: np.uint64, term: int, w: Any, slopes: Any, axis: int
+) -> Weights:
+    """`_plane` over the coordinates `axis` and the next, and its slopes along both."""
+    across, along = w[axis + 1], slopes[axis + 1]
+    a, b = _line(values, i, j, k, term, across), _line(values, i, j + _NEXT, k, term, across)
+    c = _line(values, i, j + _LAST, k, term, across)
+    return _mix(w[axis], a, b, c), _mix(slopes[axis], a, b, c), _plane(values, i, j, k, term, w[axis], along)
+
+
+@inlined
+def _site_slopes(sites: np.ndarray, at: Corner, w: Stencil, slopes: Stencil, term: int) -> tuple[np.float32, ...]:
+    a = _plane_slopes(sites, at[0], at[1], at[2], term, w, slopes, _R_AXIS)
+    b = _plane_slopes(sites, at[0] + _NEXT, at[1], at[2], term, w, slopes, _R_AXIS)
+    c = _plane_slopes(sites, at[0] + _LAST, at[1], at[2], term, w, slopes, _R_AXIS)
+    value, by_z = _mix(w[0], a[0], b[0], c[0]), _mix(slopes[0], a[0], b[0], c[0])
+    return value, by_z, _mix(w[0], a[1], b[1], c[1]), _mix(w[0], a[2], b[2], c[2])
+
+
 @register_jitable
 def log_amplitude(table: Table, at: Corner, w: Stencil) -> float:
-    """The amplitude spline, or its slope along the coordinate whose weights are slopes."""
     patterns, total = table.amplitude_patterns, np.float32(0)
     for term in range(AMPLITUDE_RANK):
         total += _site(table.amplitude_sites, at, w, term) * _plane(patterns, _FIRST, at[3], at[4], term, w[3], w[4])
@@ -161,19 +193,21 @@ def log_amplitude(table: Table, at: Corner, w: Stencil) -> float:
 
 
 @intrinsic
-def _stack_floats(_: Any) -> Any:
-    """Scratch space for `delay_knots`. Numba has no arrays on the stack, and one from the heap costs too much."""
+def stack_floats(_: Any) -> Any:
+    """Room for the terms of one sum. Numba has no arrays on the stack, and one from the heap costs too much."""
 
     def generate(context: Any, builder: Any, *_: Any) -> Any:
-        return cgutils.alloca_once(builder, context.get_data_type(numba.float32), size=DELAY_RANK)
+        return cgutils.alloca_once(
+            builder, context.get_data_type(numba.float32), size=max(4 * DELAY_RANK, ANISOTROPY_TERMS)
+        )
 
     return numba.types.CPointer(numba.float32)(), generate
 
 
 @register_jitable
 def delay_knots(table: Table, at: Corner, w: Stencil, knots: np.ndarray) -> None:
-    """Fill `knots` from the delay spline, like `log_amplitude`."""
-    sites: Any = _stack_floats()  # type: ignore[call-arg]
+    """Fill `knots` from the delay spline."""
+    sites: Any = stack_floats()  # type: ignore[call-arg]
     for term in range(DELAY_RANK):
         sites[term] = _site(table.delay_sites, at, w, term)
     for knot in range(TIME_KNOTS):
@@ -181,3 +215,27 @@ def delay_knots(table: Table, at: Corner, w: Stencil, knots: np.ndarray) -> None
         for term in range(DELAY_RANK):
             total += sites[term] * _plane(table.delay_patterns, knot, at[3], at[4], term, w[3], w[4])
         knots[knot] = total
+
+
+@inlined
+def fill_slopes(
+    sites: np.ndarray, patterns: np.ndarray, rank: int, at: Corner, w: Stencil, slopes: Stencil, out: np.ndarray
+) -> None:
+    """`out` (channel, 6 or more) gets a spline's slopes along the five coordinates, then its value."""
+    site: Any = stack_floats()  # type: ignore[call-arg]
+    for term in range(rank):
+        site[term], site[rank + term], site[2 * rank + term], site[3 * rank + term] = _site_slopes(
+            sites, at, w, slopes, term
+        )
+    for channel in range(len(patterns)):
+        value = by_z = by_r = by_zenith = by_opening = by_azimuth = np.float32(0)
+        for term in range(rank):
+            pattern = _plane_slopes(patterns, np.uint64(channel), at[3], at[4], term, w, slopes, _OPENING_AXIS)
+            value += site[term] * pattern[0]
+            by_z += site[rank + term] * pattern[0]
+            by_r += site[2 * rank + term] * pattern[0]
+            by_zenith += site[3 * rank + term] * pattern[0]
+            by_opening += site[term] * pattern[1]
+            by_azimuth += site[term] * pattern[2]
+        row = out[channel]
+        row[0], row[1], row[2], row[3], row[4], row[5] = by_z, by_r, by_zenith, by_opening, by_azimuth, value

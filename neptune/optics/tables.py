@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from neptune.errors import NeptuneError
-from neptune.optics.splines import AMPLITUDE_RANK, DELAY_RANK, R_CELLS, TIME_KNOTS, ZENITH_CELLS, Table
-from neptune.optics.tilt import FLAT, HEXAGON, LINE, Tilt
+from neptune.optics.splines import AMPLITUDE_RANK, DELAY_RANK, ISOTROPIC, R_CELLS, TIME_KNOTS, ZENITH_CELLS, Table
+from neptune.optics.tilt import FLAT, HEXAGON, LINE, NO_TILT, Tilt
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MARKER = "tables.json"
 SHIPPED = Path(__file__).parent / "shipped"
 QUANTUM = 1 / 128
@@ -34,6 +34,10 @@ class YieldTables:
     muon: Table
     tilt: Tilt
     provenance: dict[str, Any]
+
+    @property
+    def medium(self) -> str:
+        return "ice" if self.density < 1 else "water"
 
     @property
     def z_range(self) -> tuple[float, float]:
@@ -55,6 +59,11 @@ class YieldTables:
         """These tables with all yields multiplied by a factor."""
         shower, muon = (table._replace(efficiency=table.efficiency * factor) for table in (self.shower, self.muon))
         return replace(self, shower=shower, muon=muon)
+
+    def with_corrections(self, *, birefringence: bool, tilt: bool) -> "YieldTables":
+        """These tables without the corrections that are False. Birefringence includes anisotropic absorption."""
+        shower, muon = (t if birefringence else t._replace(anisotropy=ISOTROPIC) for t in (self.shower, self.muon))
+        return replace(self, shower=shower, muon=muon, tilt=self.tilt if tilt else NO_TILT)
 
 
 def _packed(sites: np.ndarray) -> np.ndarray:
@@ -81,6 +90,8 @@ def save_tables(tables: YieldTables, folder: Path) -> None:
             delay_sites=_packed(table.delay_sites),
             delay_patterns=table.delay_patterns,
             peaks=table.peaks,
+            anisotropy=table.anisotropy,
+            flow=[table.flow_x, table.flow_y],
         )
     np.savez_compressed(folder / "tilt.npz", **tables.tilt._asdict())
     header = {
@@ -104,6 +115,9 @@ def _read_table(path: Path, header: dict[str, Any], is_track: bool) -> Table:
             is_track,
             *(float(header[key]) for key in _SCALARS),
         )
+        if "anisotropy" in arrays:  # Version 1 has none.
+            values, (flow_x, flow_y) = np.ascontiguousarray(arrays["anisotropy"], np.float32), arrays["flow"]
+            table = table._replace(anisotropy=values, flow_x=float(flow_x), flow_y=float(flow_y))
     # The kernels check no index.
     sites, angles = (len(table.peaks), R_CELLS + 3, ZENITH_CELLS + 3), table.delay_patterns.shape[1:3]
     shapes = [
@@ -113,7 +127,8 @@ def _read_table(path: Path, header: dict[str, Any], is_track: bool) -> Table:
         (TIME_KNOTS, *angles, DELAY_RANK),
         sites[:2],
     ]
-    if [array.shape for array in table[:5]] != shapes or min(*sites, *angles) < 3:
+    correction_fits = table.anisotropy.shape in (ISOTROPIC.shape, (sites[0], *ISOTROPIC.shape[1:]))
+    if [array.shape for array in table[:5]] != shapes or min(*sites, *angles) < 3 or not correction_fits:
         raise ValueError(f"the arrays of {path.name} have the wrong shapes")
     if not all(np.isfinite(part).all() for part in table) or min(table.z_step, table.group_index - 1) <= 0:
         raise ValueError(f"{path.name} or {MARKER} holds an impossible number")
@@ -138,8 +153,8 @@ def _read_folder(folder: Path) -> YieldTables:
         )
     try:
         header = json.loads((folder / MARKER).read_text(encoding="utf-8"))
-        if header["format_version"] != FORMAT_VERSION:
-            raise ValueError(f"their format is version {header['format_version']}, and not {FORMAT_VERSION}")
+        if header["format_version"] not in range(1, FORMAT_VERSION + 1):
+            raise ValueError(f"their format is version {header['format_version']}, and not 1 to {FORMAT_VERSION}")
         return YieldTables(
             name=header["name"],
             density=float(header["density"]),

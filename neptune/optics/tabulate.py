@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
 
 from neptune.errors import NeptuneError
+from neptune.optics.anisotropy_fit import measure_anisotropy, with_anisotropy
 from neptune.optics.backtrace import trace
 from neptune.optics.cells import Cells, muon_cells, shower_cells, shower_kernel
 from neptune.optics.media import BUILT_IN, load_medium
@@ -28,6 +29,8 @@ MAX_DEPTHS = 400
 _PILOT_DEPTHS = 8
 _UNLAYERED_BOOST = 3
 """A medium without layers has one depth, which gets the steps of this many."""
+_ANISOTROPY_STEP_SHARE, _MAX_ANISOTROPY_STEPS = 0.8, 25_000_000
+"""Of a depth's steps, for each of the two runs that measure the anisotropy at every second depth."""
 _T = TypeVar("_T")
 
 
@@ -82,6 +85,7 @@ class _Tabulation:
         layered = medium.scattering.shape[1] > 1
         self.z = config.heights() if layered else np.zeros(1)
         self.steps = config.steps * (1 if layered else _UNLAYERED_BOOST)
+        self.real_medium, self.source_z = medium, np.linspace(self.z[0], self.z[-1], len(self.z) // 2 + 1)
         self.optics, self.kernel = kernel_optics(self.medium), shower_kernel(medium)
 
     def cells(self, depth: int, pilot: bool) -> tuple[Cells, Cells]:
@@ -104,17 +108,30 @@ class _Tabulation:
 
     def projections(self, patterns: list[tuple[Patterns, Patterns]]) -> np.ndarray:
         """(shower or muon, z, ...) as `project` gives them."""
-        paths = [self.folder / f"depth-{depth}.npy" for depth in range(len(self.z))]
+        return self._each("Depths", len(self.z), lambda depth: [*map(project, self.cells(depth, False), patterns)])
+
+    def anisotropy(self) -> np.ndarray:
+        """(shower or muon, source's z, ...) as `measure_anisotropy` gives them."""
+        steps = min(int(self.steps * _ANISOTROPY_STEP_SHARE), _MAX_ANISOTROPY_STEPS)
+
+        def measure(depth: int) -> np.ndarray:
+            rng = np.random.default_rng([self.seed, depth, 2])
+            return measure_anisotropy(self.real_medium, self.source_z[depth], steps, rng)
+
+        return self._each("Birefringence", len(self.source_z), measure)
+
+    def _each(self, name: str, depths: int, compute: Callable[[int], Any]) -> np.ndarray:
+        paths = [self.folder / f"{name.lower()}-{depth}.npy" for depth in range(depths)]
 
         def work(depth: int) -> None:
-            projected = list(map(project, self.cells(depth, pilot=False), patterns))
+            result = compute(depth)
             with output_file(paths[depth], overwrite=True) as staged:
-                np.save(staged, projected)
+                np.save(staged, result)
 
         missing = [depth for depth, path in enumerate(paths) if not path.exists()]
         if len(missing) < len(paths):
             note(f"Resuming with {len(paths) - len(missing)} of {len(paths)} depths done.")
-        list(_in_threads(work, missing, "Depths", len(paths)))
+        list(_in_threads(work, missing, name, len(paths)))
         return np.stack([np.load(path) for path in paths], axis=1)
 
 
@@ -140,11 +157,17 @@ def tabulate(
     job.folder.mkdir(parents=True, exist_ok=True)
     patterns = job.patterns()
     showers, muons = job.projections(patterns)
+    shower = fit_table(showers, patterns[0], job.z, medium, is_track=False)
+    muon = fit_table(muons, patterns[1], job.z, medium, is_track=True)
+    if medium.anisotropy is not None:
+        showers, muons = job.anisotropy()
+        shower = with_anisotropy(shower, showers, job.source_z, medium)
+        muon = with_anisotropy(muon, muons, job.source_z, medium)
     tables = YieldTables(
         name=medium.name,
         density=medium.density,
-        shower=fit_table(showers, patterns[0], job.z, medium, is_track=False),
-        muon=fit_table(muons, patterns[1], job.z, medium, is_track=True),
+        shower=shower,
+        muon=muon,
         tilt=medium.tilt,
         provenance={"medium": medium.fingerprint(), "scaling": asdict(scaling), "tabulation": asdict(config)},
     )

@@ -128,6 +128,11 @@ def dot(a: Vector, b: Vector) -> float:
 
 
 @inlined
+def cross(a: Vector, b: Vector) -> Vector:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+@inlined
 def moved(start: Vector, direction: Vector, length: float) -> Vector:
     return start[0] + length * direction[0], start[1] + length * direction[1], start[2] + length * direction[2]
 

@@ -15,28 +15,32 @@ import math
 import numpy as np
 from numba.extending import register_jitable
 
+from neptune.optics.anisotropy import GAIN, LATENESS, SPREAD, correction, correction_gradient
 from neptune.optics.emitters import LIGHT_SPEED
 from neptune.optics.splines import (
+    AMPLITUDE_RANK,
     DELAY_OFFSET_NS,
+    DELAY_RANK,
     LOGIT_STEP,
     MAX_DELAY_NS,
     MIN_DISTANCE_M,
     ROOT_R_STEP,
     TIME_KNOTS,
-    Stencil,
     Table,
     basis,
     delay_knots,
+    fill_slopes,
     locate,
     log_amplitude,
     split_length,
 )
-from neptune.optics.transport import Vector, dot, inlined, kernel, moved
+from neptune.optics.transport import Vector, cross, dot, inlined, kernel, moved
 
 GRADIENT_SIZE = 7
 _MIN_KNOT_STEP = 0.01
 _MIDDLE_KNOT = (TIME_KNOTS - 1) / 2
 _ZERO = (0.0, 0.0, 0.0)
+_Gradient = tuple[float, float, float, float, float, float, float]
 
 
 @inlined
@@ -59,6 +63,11 @@ def _time_per_distance(table: Table) -> float:
     return (math.sqrt(index * index - 1.0) if table.is_track else index) / LIGHT_SPEED
 
 
+@inlined
+def _earliest(table: Table, r: float, ahead: float) -> float:
+    return ahead / LIGHT_SPEED + r * _time_per_distance(table) - table.lead_time
+
+
 @kernel
 def mean_yield(table: Table, z: float, dx: float, dy: float, dz: float, px: float, py: float, pz: float) -> float:
     """Photoelectrons per GeV of a point-like shower, or per unit light factor of an endless track."""
@@ -66,7 +75,8 @@ def mean_yield(table: Table, z: float, dx: float, dy: float, dz: float, px: floa
     if r >= table.max_distance:
         return 0.0
     corner, weights, _ = locate(table, z, r, sight, (px, py, pz))
-    return math.exp(log_amplitude(table, corner, weights)) * _falloff(table, r)
+    gain = correction(table, GAIN, z, r, sight, (px, py, pz)) if len(table.anisotropy) else 0.0
+    return math.exp(log_amplitude(table, corner, weights) + gain) * _falloff(table, r)
 
 
 @kernel
@@ -91,9 +101,14 @@ def fill_delays(
     r, sight, ahead = _sight(table, (dx, dy, dz), (px, py, pz))
     corner, weights, _ = locate(table, z, r, sight, (px, py, pz))
     delay_knots(table, corner, weights, knots)
+    if len(table.anisotropy):
+        lateness = correction(table, LATENESS, z, r, sight, (px, py, pz))
+        spread = correction(table, SPREAD, z, r, sight, (px, py, pz))
+        for knot in range(TIME_KNOTS):
+            knots[knot] += lateness + spread * LOGIT_STEP * (knot - _MIDDLE_KNOT)
     for knot in range(1, TIME_KNOTS):
         knots[knot] = max(knots[knot], knots[knot - 1] + _MIN_KNOT_STEP)
-    return ahead / LIGHT_SPEED + r * _time_per_distance(table) - table.lead_time
+    return _earliest(table, r, ahead)
 
 
 @kernel
@@ -142,51 +157,61 @@ def delay_pdf(knots: np.ndarray, delay: float) -> float:
 
 
 @inlined
-def _cross(a: Vector, b: Vector) -> Vector:
-    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
-
-
-@inlined
-def _sloped(weights: Stencil, slopes: Stencil, axis: int) -> Stencil:
-    return (
-        slopes[0] if axis == 0 else weights[0],
-        slopes[1] if axis == 1 else weights[1],
-        slopes[2] if axis == 2 else weights[2],
-        slopes[3] if axis == 3 else weights[3],
-        slopes[4] if axis == 4 else weights[4],
-    )
-
-
-@register_jitable
-def _coordinate_gradient(
-    table: Table, axis: int, r: float, sight: Vector, ahead: float, direction: Vector
-) -> tuple[float, float, float, float, float, float, float]:
-    """The gradient of one of the five coordinates, in nodes. Axis 5 is the distance itself, in metres."""
-    if axis == 0:
-        return 1.0 / table.z_step, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
-    cosine, r = dot(sight, direction), max(r, 1e-6)
-    zenith_sine, up = split_length(moved((0.0, 0.0, 1.0), sight, -sight[2]))
-    sine, forward = split_length(moved(direction, sight, -cosine))
-    zenith_sine, sine = max(zenith_sine, 1e-4), max(sine, 1e-4)
-    by_offset = by_direction = _ZERO
-    if axis == 2:
-        by_offset = moved(_ZERO, up, -(table.amplitude_sites.shape[2] - 3) / (math.pi * r))
-    elif axis == 3:
-        nodes = (table.amplitude_patterns.shape[1] - 3) / math.pi
-        by_offset = moved(_ZERO, forward, -nodes / r)
-        by_direction = moved(moved(_ZERO, forward, nodes * cosine), sight, -nodes * sine)
-    elif axis == 4:
-        beside_up, beside_forward = _cross(sight, up), _cross(sight, forward)
-        nodes = math.copysign((table.amplitude_patterns.shape[2] - 3) / math.pi, dot(forward, beside_up))
-        by_direction = moved(_ZERO, beside_forward, nodes / sine)
-        by_offset = moved(moved(_ZERO, by_direction, -cosine / r), beside_up, nodes * sight[2] / (zenith_sine * r))
-    else:
-        by_offset = moved(_ZERO, sight, 0.5 / (ROOT_R_STEP * math.sqrt(r)) if axis == 1 else 1.0)
+def _chained(
+    table: Table, parts: tuple[float, Vector, Vector], r: float, sight: Vector, ahead: float, direction: Vector
+) -> _Gradient:
+    """From the derivatives by z, by r × sight and by the direction."""
+    by_z, by_offset, by_direction = parts
     if table.is_track:  # The point of closest approach slides as the module or the direction moves.
         along = dot(by_offset, direction)
         by_offset = moved(by_offset, direction, -along)
         by_direction = moved(moved(by_direction, by_offset, -ahead), sight, -along * r)
-    return 0.0, by_offset[0], by_offset[1], by_offset[2], by_direction[0], by_direction[1], by_direction[2]
+    return by_z, by_offset[0], by_offset[1], by_offset[2], by_direction[0], by_direction[1], by_direction[2]
+
+
+@register_jitable
+def _correction_gradient(
+    table: Table, channel: int, z: float, r: float, sight: Vector, ahead: float, direction: Vector
+) -> tuple[float, _Gradient]:
+    value, parts = correction_gradient(table, channel, z, r, sight, direction)
+    return value, _chained(table, parts, r, sight, ahead, direction)
+
+
+@register_jitable
+def _coordinate_gradients(
+    table: Table, r: float, sight: Vector, ahead: float, direction: Vector
+) -> tuple[_Gradient, ...]:
+    """The gradients of the distance in metres, and of the zenith, the opening and the azimuth in nodes."""
+    cosine, r = dot(sight, direction), max(r, 1e-6)
+    zenith_sine, up = split_length(moved((0.0, 0.0, 1.0), sight, -sight[2]))
+    sine, forward = split_length(moved(direction, sight, -cosine))
+    zenith_sine, sine = max(zenith_sine, 1e-4), max(sine, 1e-4)
+    zenith = 0.0, moved(_ZERO, up, -(table.amplitude_sites.shape[2] - 3) / (math.pi * r)), _ZERO
+    nodes = (table.amplitude_patterns.shape[1] - 3) / math.pi
+    opening = 0.0, moved(_ZERO, forward, -nodes / r), moved(moved(_ZERO, forward, nodes * cosine), sight, -nodes * sine)
+    beside_up = cross(sight, up)
+    nodes = math.copysign((table.amplitude_patterns.shape[2] - 3) / math.pi, dot(forward, beside_up))
+    turning = moved(_ZERO, cross(sight, forward), nodes / sine)
+    azimuth = 0.0, moved(moved(_ZERO, turning, -cosine / r), beside_up, nodes * sight[2] / (zenith_sine * r)), turning
+    return (
+        _chained(table, (0.0, sight, _ZERO), r, sight, ahead, direction),
+        _chained(table, zenith, r, sight, ahead, direction),
+        _chained(table, opening, r, sight, ahead, direction),
+        _chained(table, azimuth, r, sight, ahead, direction),
+    )
+
+
+@inlined
+def _slopes_to_gradient(
+    table: Table, chains: tuple[_Gradient, ...], r: float, by_metre: float, row: np.ndarray
+) -> None:
+    """Turn a row of `fill_slopes` into a gradient. `by_metre` is a further derivative by the distance."""
+    by_metre += row[1] * 0.5 / (ROOT_R_STEP * math.sqrt(max(r, 1e-6)))
+    row[0], by_zenith, by_opening, by_azimuth = row[0] / table.z_step, row[2], row[3], row[4]
+    for i in range(1, GRADIENT_SIZE):
+        row[i] = (
+            by_metre * chains[0][i] + by_zenith * chains[1][i] + by_opening * chains[2][i] + by_azimuth * chains[3][i]
+        )
 
 
 @kernel
@@ -196,20 +221,22 @@ def mean_yield_gradient(
     """Return `mean_yield`, and fill `gradient` (7,) with the gradient of its logarithm."""
     direction = (px, py, pz)
     r, sight, ahead = _sight(table, (dx, dy, dz), direction)
-    for i in range(GRADIENT_SIZE):
-        gradient[i] = 0.0
     if r >= table.max_distance:
+        for i in range(GRADIENT_SIZE):
+            gradient[i] = 0.0
         return 0.0
     corner, weights, slopes = locate(table, z, r, sight, direction)
-    for axis in range(6):
-        if axis < 5:
-            slope = log_amplitude(table, corner, _sloped(weights, slopes, axis))
-        else:
-            slope = (-1.0 if table.is_track else -2.0) / r if r > MIN_DISTANCE_M else 0.0
-        chain = _coordinate_gradient(table, axis, r, sight, ahead, direction)
+    fill_slopes(
+        table.amplitude_sites, table.amplitude_patterns, AMPLITUDE_RANK, corner, weights, slopes, gradient[None]
+    )
+    log_yield, by_metre = gradient[5], (-1.0 if table.is_track else -2.0) / r if r > MIN_DISTANCE_M else 0.0
+    _slopes_to_gradient(table, _coordinate_gradients(table, r, sight, ahead, direction), r, by_metre, gradient)
+    if len(table.anisotropy):
+        gain, chain = _correction_gradient(table, GAIN, z, r, sight, ahead, direction)
+        log_yield += gain
         for i in range(GRADIENT_SIZE):
-            gradient[i] += slope * chain[i]
-    return math.exp(log_amplitude(table, corner, weights)) * _falloff(table, r)
+            gradient[i] += chain[i]
+    return math.exp(log_yield) * _falloff(table, r)
 
 
 @kernel
@@ -229,51 +256,44 @@ def fill_delays_gradient(
     direction = (px, py, pz)
     r, sight, ahead = _sight(table, (dx, dy, dz), direction)
     corner, weights, slopes = locate(table, z, r, sight, direction)
-    for axis in range(5):
-        delay_knots(table, corner, _sloped(weights, slopes, axis), knots)
-        chain = _coordinate_gradient(table, axis, r, sight, ahead, direction)
+    fill_slopes(table.delay_sites, table.delay_patterns, DELAY_RANK, corner, weights, slopes, jacobian)
+    chains = _coordinate_gradients(table, r, sight, ahead, direction)
+    for knot in range(TIME_KNOTS):
+        knots[knot] = jacobian[knot, 5]
+        _slopes_to_gradient(table, chains, r, 0.0, jacobian[knot])
+    if len(table.anisotropy):
+        lateness, by_lateness = _correction_gradient(table, LATENESS, z, r, sight, ahead, direction)
+        spread, by_spread = _correction_gradient(table, SPREAD, z, r, sight, ahead, direction)
         for knot in range(TIME_KNOTS):
+            logit = LOGIT_STEP * (knot - _MIDDLE_KNOT)
+            knots[knot] += lateness + spread * logit
             for i in range(GRADIENT_SIZE):
-                jacobian[knot, i] = knots[knot] * chain[i] + (jacobian[knot, i] if axis else 0.0)
-    chain = _coordinate_gradient(table, 5, r, sight, ahead, direction)
+                jacobian[knot, i] += by_lateness[i] + by_spread[i] * logit
+    for knot in range(1, TIME_KNOTS):
+        if knots[knot] < knots[knot - 1] + _MIN_KNOT_STEP:
+            knots[knot] = knots[knot - 1] + _MIN_KNOT_STEP
+            for i in range(GRADIENT_SIZE):
+                jacobian[knot, i] = jacobian[knot - 1, i]
+
     for i in range(GRADIENT_SIZE):
-        jacobian[TIME_KNOTS, i] = chain[i] * _time_per_distance(table)
+        jacobian[TIME_KNOTS, i] = chains[0][i] * _time_per_distance(table)
     if table.is_track:
         for i in range(3):
             jacobian[TIME_KNOTS, 1 + i] += direction[i] / LIGHT_SPEED
             jacobian[TIME_KNOTS, 4 + i] += r * sight[i] / LIGHT_SPEED
-
-    earliest = fill_delays(table, z, dx, dy, dz, px, py, pz, knots)
-    for knot in range(1, TIME_KNOTS):
-        if knots[knot] - knots[knot - 1] < _MIN_KNOT_STEP + 1e-12:  # This knot was pushed up by the one before.
-            for i in range(GRADIENT_SIZE):
-                jacobian[knot, i] = jacobian[knot - 1, i]
-    return earliest
+    return _earliest(table, r, ahead)
 
 
 @kernel
-def delay_gradients(
-    knots: np.ndarray, jacobian: np.ndarray, delay: float, gradients: np.ndarray
-) -> tuple[float, float]:
-    """Return `delay_cdf` and `delay_pdf`, and fill `gradients` (2, 8) with theirs at a fixed time on the clock.
-
-    The eighth column is the derivative by the source's time.
-    """
+def delay_cdf_gradient(knots: np.ndarray, jacobian: np.ndarray, delay: float, gradient: np.ndarray) -> float:
+    """Return `delay_cdf`, and fill `gradient` (7,) with its gradient at that same delay."""
     if delay <= -DELAY_OFFSET_NS:
-        for i in range(GRADIENT_SIZE + 1):
-            gradients[0, i] = gradients[1, i] = 0.0
-        return 0.0, 0.0
+        for i in range(GRADIENT_SIZE):
+            gradient[i] = 0.0
+        return 0.0
     cdf, slope, knot, offset, inside = _invert(knots, delay)
-    pdf, shifted = delay_pdf(knots, delay), delay + DELAY_OFFSET_NS
-    curvature = knots[knot + 1] - 2.0 * knots[knot] + knots[knot - 1] if 0.0 < offset < 1.0 else 0.0
-    for i in range(GRADIENT_SIZE + 1):
-        d_start, d_spline, d_slope = 1.0, 0.0, 0.0
-        if i < GRADIENT_SIZE:
-            before, after = jacobian[knot, i] - jacobian[knot - 1, i], jacobian[knot + 1, i] - jacobian[knot, i]
-            d_start, d_slope = jacobian[TIME_KNOTS, i], before + (after - before) * inside
-            d_spline = jacobian[knot, i] + (offset - 0.5) * before + (after - before) * inside * (offset - 0.5 * inside)
-        d_offset = (-d_start / shifted - d_spline) / slope
-        gradients[0, i] = cdf * (1.0 - cdf) * LOGIT_STEP * d_offset
-        d_log_pdf = (1.0 - 2.0 * cdf) * LOGIT_STEP * d_offset - (d_slope + curvature * d_offset) / slope
-        gradients[1, i] = pdf * (d_log_pdf + d_start / shifted)
-    return cdf, pdf
+    scale, bend = -cdf * (1.0 - cdf) * LOGIT_STEP / slope, inside * (offset - 0.5 * inside)
+    for i in range(GRADIENT_SIZE):
+        before, after = jacobian[knot, i] - jacobian[knot - 1, i], jacobian[knot + 1, i] - jacobian[knot, i]
+        gradient[i] = scale * (jacobian[knot, i] + (offset - 0.5) * before + (after - before) * bend)
+    return cdf

@@ -51,7 +51,7 @@ def open_engine(config: SimulationConfig, detector: Detector) -> Engine:
             "to 'neptune tabulate', or use --ice in place of --tables."
         )
     tables = load_tables(config.tables)
-    _check_medium(detector, "ice" if tables.density < 1 else "water", config.tables)
+    _check_medium(detector, tables.medium, config.tables)
     return TableEngine(tables.with_efficiency(config.efficiency), detector)
 
 

@@ -5,7 +5,6 @@ workers, nor on what became of the events before them.
 """
 
 import hashlib
-import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -16,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from neptune.cores import available_cores
 from neptune.errors import NeptuneError
 from neptune.events import Events
 from neptune.events.ragged import offsets_from_counts, rows_of, split_by_budget
@@ -89,8 +89,7 @@ class Simulation:
         self._has_muons = config.kind in ("track", "bundle")
         if self._table:
             self._has_muons = bool((self._table[1].particles.kind == MUON).any())
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self._workers = config.workers or min(cores, _MAX_DEFAULT_WORKERS)
+        self._workers = config.workers or min(available_cores(), _MAX_DEFAULT_WORKERS)
 
     def chunks(self, advance: Callable[[int], None] = lambda _: None) -> Iterator[Events]:
         """The events, as `write_store` takes them. `advance` is called with 1 for each of `positions`."""

@@ -8,16 +8,23 @@ import pytest
 
 from neptune.errors import NeptuneError
 from neptune.optics import tabulate, yields
+from neptune.optics.anisotropy_fit import with_anisotropy
 from neptune.optics.media import Scaling, load_medium
-from neptune.optics.splines import TIME_KNOTS
+from neptune.optics.medium import Anisotropy
+from neptune.optics.splines import ISOTROPIC, TIME_KNOTS
 from neptune.optics.tables import MARKER, SHIPPED, load_tables
 
 SMALL = tabulate.TabulationConfig(steps=100_000, z_min=-10, z_max=10, z_step=20)
 
 
-@pytest.fixture(params=["shower", "muon"])
+@pytest.fixture(params=["shower", "muon", "shower in anisotropic ice", "muon in anisotropic ice"])
 def table(request):
-    return getattr(load_tables("ice"), request.param)
+    table = getattr(load_tables("ice"), request.param.split()[0])
+    if "anisotropic" not in request.param:
+        return table
+    medium = replace(load_medium("ice"), anisotropy=Anisotropy(0.4, np.ones(3), np.zeros(12), np.zeros(1)))
+    made_up = np.random.default_rng(0).normal(0, 0.03, (30, *ISOTROPIC.shape[1:]))
+    return with_anisotropy(table, made_up, np.linspace(-600, 600, 30), medium)
 
 
 def placements(count):
@@ -66,28 +73,29 @@ def test_quantile_cdf_and_pdf_describe_one_distribution(table):
 
 
 def test_gradients_match_finite_differences(table):
-    def values(placement, time):
-        placement = np.concatenate([placement[:4], placement[4:7] / np.linalg.norm(placement[4:7]), placement[7:]])
-        earliest, knots = timing(table, placement[:7])
-        delay = time - placement[7] - earliest
-        log_yield = np.log(yields.mean_yield(table, *placement[:7]))
-        return np.array([log_yield, yields.delay_cdf(knots, delay), yields.delay_pdf(knots, delay)])
+    def values(placement, delay):
+        placement = np.concatenate([placement[:4], placement[4:] / np.linalg.norm(placement[4:])])
+        earliest, knots = timing(table, placement)
+        log_yield = np.log(yields.mean_yield(table, *placement))
+        return np.array([log_yield, yields.delay_cdf(knots, delay), earliest])
 
-    errors, steps = [], np.array([0.03] * 4 + [1e-3] * 3 + [0.03])
+    errors, steps = [], np.array([0.03] * 4 + [1e-3] * 3)
     for placement in placements(100):
-        found, jacobian, knots = np.zeros((3, 8)), np.empty((TIME_KNOTS + 1, 7)), np.empty(TIME_KNOTS)
-        value = yields.mean_yield_gradient(table, *placement, found[0, :7])
+        found, jacobian, knots = np.zeros((3, 7)), np.empty((TIME_KNOTS + 1, 7)), np.empty(TIME_KNOTS)
+        value = yields.mean_yield_gradient(table, *placement, found[0])
         assert value == pytest.approx(yields.mean_yield(table, *placement), rel=1e-5)
         earliest = yields.fill_delays_gradient(table, *placement, knots, jacobian)
         delay = yields.delay_quantile(knots, 0.6)
-        yields.delay_gradients(knots, jacobian, delay, found[1:])
-        at, time = np.append(placement, 0), earliest + delay
-        change = np.array([values(at + step, time) - values(at - step, time) for step in np.diag(steps)]).T / 2
+        assert (earliest, *knots) == pytest.approx(np.append(*timing(table, placement)), abs=1e-4)
+        assert yields.delay_cdf_gradient(knots, jacobian, delay, found[1]) == pytest.approx(0.6)
+        found[2] = jacobian[TIME_KNOTS]
+        change = np.array([values(placement + s, delay) - values(placement - s, delay) for s in np.diag(steps)]).T / 2
         errors.append(np.abs(found * steps - change).max(axis=1) / np.abs(change).max(axis=1))
-    # Single precision, and the kinks in the density's slope, limit the differences.
-    assert (np.quantile(errors, 0.9, axis=0) < [0.01, 0.01, 0.05]).all()
+    # Single precision limits the differences.
+    assert (np.quantile(errors, 0.9, axis=0) < [0.01, 0.01, 0.001]).all()
 
 
+@pytest.mark.parametrize("table", ["shower", "muon"], indirect=True)
 def test_no_jump_at_the_poles_or_the_azimuth_mirror(table):
     def spread(pairs):
         placed = [(200.0, *(60 * sight), *direction) for sight, direction in pairs]
@@ -144,7 +152,7 @@ def test_broken_tables_are_refused(tmp_path, name, content, message):
 
 
 def test_command_tabulates_a_scaled_medium(validation, cli, refusal, tmp_path):
-    options = ["--steps", "1500000", "--scale.scattering", "3", "--scale.efficiency", "0.7"]
+    options = ["--steps", "1500000", "--scattering", "3", "--efficiency", "0.7"]
     cli("tabulate", "--ice", "water", "--out", tmp_path / "t", *options)
     medium = load_medium("water", Scaling(scattering=3, efficiency=0.7))
     rng = np.random.default_rng(0)
