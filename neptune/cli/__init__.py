@@ -21,6 +21,7 @@ COMMANDS = {
     "calibrate": "Refit a model's uncertainties to other labelled events",
     "predict": "Apply a model to events",
     "fit": "Reconstruct events with a classical fit",
+    "scan": "Draw one event's likelihood over the sky",
     "evaluate": "Score predictions against labels",
     "compare": "Find where two samples, such as data and simulation, differ",
     "study": "Train methods alike, and score them under shifts",

@@ -37,17 +37,23 @@ def prediction_table(events: Events, status: np.ndarray, columns: Mapping[str, n
 
 
 def write_predictions(
-    path: Path, store: EventStore, method: Callable[[Events], pa.Table], overwrite: bool = False
+    path: Path,
+    store: EventStore,
+    method: Callable[[Events], pa.Table],
+    overwrite: bool = False,
+    batch_events: int | None = None,
 ) -> None:
-    """Apply a method to a store chunk by chunk. The file appears only when it is complete."""
-    failed = 0
+    """Apply a method to a store chunk by chunk, or `batch_events` at a time. The file appears only when complete."""
+    failed, chunks = 0, store.chunks()
+    if batch_events:
+        chunks = (batch for chunk in store.chunks() for batch in chunk.split(np.ones(len(chunk)), batch_events))
     with (
         output_file(path, overwrite) as staged,
         progress("Reconstructing", len(store)) as advance,
         ExitStack() as stack,
     ):
         writer = None
-        for table in map(method, store.chunks()):
+        for table in map(method, chunks):
             writer = writer or stack.enter_context(pq.ParquetWriter(staged, table.schema))
             writer.write_table(table)
             failed += len(table.filter(pc.field("status") != OK))

@@ -64,7 +64,7 @@ def line_fit(events: Events, config: LineFitConfig | None = None) -> pa.Table:
         events.offsets,
         np.column_stack([events.x, events.y, events.z, events.t]),
         events.charge.copy(),  # Read-only arrays, as a store gives them, would be compiled for separately.
-        _trusted(events),
+        trusted_hits(events),
         detector.module_index[events.sensor],
         detector.num_modules,
         *(float(getattr(config, field.name)) for field in fields(config)),
@@ -78,7 +78,7 @@ def line_fit(events: Events, config: LineFitConfig | None = None) -> pa.Table:
     return prediction_table(events, status, columns)
 
 
-def _trusted(events: Events) -> np.ndarray:
+def trusted_hits(events: Events) -> np.ndarray:
     """(N,) the hits that the file does not mark as likely noise, in events that have enough of those."""
     trusted = np.ones(len(events.t), bool)
     for name, doubtful in _FLAGS.items():
