@@ -6,6 +6,7 @@
 
 import argparse
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -80,7 +81,11 @@ def main():
     def cells(usage):
         return f"{usage.wall_s if options.wall else usage.cpu_s:.1f} | {usage.peak_mb:.0f}"
 
-    results = [dict(run_all(events, COMMANDS)) for events in options.events]
+    results = [{} for _ in options.events]
+    for events, result in zip(options.events, results, strict=True):
+        for name, usage in run_all(events, COMMANDS):
+            result[name] = usage
+            print(f"{events:,} tracks, {name}: {cells(usage)}", file=sys.stderr, flush=True)
     print("| Work | " + " | ".join(f"{events:,} tracks: {unit} | MB" for events in options.events) + " |")
     print("|---" * (1 + 2 * len(results)) + "|")
     for name in results[0]:

@@ -39,7 +39,7 @@ def new_axes(xlabel: str, ylabel: str, size: tuple[float, float] = (5.6, 3.7)) -
 def small_figure(extra_inches: float = 0.0) -> Figure:
     """A figure for a grid of many. Its margins are fixed, since fitting them takes longer than drawing it."""
     width, height = _SMALL_INCHES[0], _SMALL_INCHES[1] + extra_inches
-    figure = Figure(figsize=(width, height), layout="none")
+    figure = Figure(figsize=(width, height), layout="none")  # type: ignore[arg-type]
     figure.subplots_adjust(left=0.8 / width, right=1 - 0.25 / width, bottom=0.52 / height, top=1 - 0.18 / height)
     return figure
 

@@ -165,7 +165,7 @@ class Events:
         return self._with_hits(lambda column: column[rows], offsets)
 
     def _with_hits(self, pick: Callable[[np.ndarray], np.ndarray], offsets: np.ndarray) -> "Events":
-        columns = {name: pick(getattr(self, name)) for name in HIT_COLUMNS}
+        columns: dict[str, Any] = {name: pick(getattr(self, name)) for name in HIT_COLUMNS}
         extras = {name: pick(column) for name, column in self.extras.items()}
         return replace(self, offsets=offsets, extras=extras, **columns)
 

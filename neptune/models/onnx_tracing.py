@@ -59,8 +59,8 @@ class _Function(nn.Module):
             for place, tensor in enumerate(tensors)
         ]
         graph = _export(self.eval(), tensors, sizes).model.graph
-        for value in list(graph.initializers.values()):  # A function can only hold constants as nodes.
-            constant = ir.node("Constant", [], {"value": graph.initializers.pop(value.name).const_value})
+        for name, value in list(graph.initializers.items()):  # A function can only hold constants as nodes.
+            constant = ir.node("Constant", [], {"value": graph.initializers.pop(name).const_value})
             graph.insert_before(graph[0], constant)
             ir.convenience.replace_all_uses_with(value, constant.outputs[0])
         for node in graph:
@@ -111,7 +111,7 @@ def _repeated_layers(network: nn.Module, inputs: Any) -> dict[nn.Module, _Functi
     for layer, ((args, kwargs, _), *further) in calls.items():
         if not further:
             alike.setdefault(_form(layer, args, kwargs), []).append(layer)
-    functions = {}
+    functions: dict[nn.Module, _Function] = {}
     for number, (first, *others) in enumerate(alike.values()):
         if others:
             functions |= dict.fromkeys([first, *others], _Function(f"layer{number}", first, *calls[first][0]))
