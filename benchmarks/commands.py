@@ -1,7 +1,7 @@
 """Every command and public function on a small and a large input: CPU time, start-up included, and peak memory.
 
-`tabulate` takes minutes, and `demo` is these commands in a row: --slow adds them. Each runs on one thread, unless
---wall asks for the wall time on all cores.
+`tabulate` takes minutes, `scan` is many likelihood fits of one event, and `demo` is these commands in a row: --slow
+adds them. Each runs on one thread, unless --wall asks for the wall time on all cores.
 """
 
 import argparse
@@ -35,10 +35,15 @@ COMMANDS = {
 }
 STUDY = """
 seeds: 1
-methods: [{name: Model, checkpoints: [model]}, {name: Line fit, linefit: true}]
+methods: [{name: Model, checkpoints: [model]}, {name: Line fit, fit: linefit}]
 shifts: [{name: Noise, vary: noise_hz, strengths: [100, 500]}]
 """
-SLOW_COMMANDS = {"tabulate": "tabulate --ice ice --out tables", "demo": "demo"}
+SLOW_COMMANDS = {
+    "simulate (one shower)": "simulate --kind cascade --events 1 --min_energy 1e4 --max_energy 2e4 --out shower",
+    "scan": "scan shower --out scan.png",
+    "tabulate": "tabulate --ice ice --out tables",
+    "demo": "demo",
+}
 FUNCTIONS = {
     "read_events": "events()",
     "load_model": "neptune.load_model('model')",
@@ -90,10 +95,10 @@ def main():
     print("|---" * (1 + 2 * len(results)) + "|")
     for name in results[0]:
         print(f"| `{name}` | " + " | ".join(cells(result[name]) for result in results) + " |")
-    for name, line in SLOW_COMMANDS.items() if options.slow else ():
-        with tempfile.TemporaryDirectory() as folder:
-            usage = measure("-m", "neptune", *line.split(), cwd=folder)
-        print(f"| `{name}` | {cells(usage)} |")
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["HF_DATASETS_CACHE"] = str(Path(folder) / "cache")
+        for name, line in SLOW_COMMANDS.items() if options.slow else ():
+            print(f"| `{name}` | {cells(measure('-m', 'neptune', *line.split(), cwd=folder))} |", flush=True)
 
 
 if __name__ == "__main__":
