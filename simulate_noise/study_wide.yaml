@@ -16,7 +16,7 @@ methods:
   - {name: The paper's recipe, pretrain: {mask: {kind: temporal, ratio: 1.0}}}
   - {name: Pretrained and augmented, pretrain: {}, augment: true}
   - {name: Hex-CNN, finetune: {preset: hexcnn}}
-  - {name: Line fit, linefit: true}
+  - {name: Line fit, fit: linefit}
   - {name: Oracle, oracle: true}
 shifts:
   - {name: Poisson noise, vary: noise_hz, strengths: [0, 100, 600, 2000]}

@@ -20,7 +20,7 @@ POSITIONAL = ("model", "data")
 @dataclass(frozen=True, kw_only=True)
 class Options(ReadOptions):
     model: str
-    """A checkpoint folder, an .onnx file, or a Hugging Face Hub id."""
+    """A shipped name such as neptune-small-direction, a checkpoint folder, an .onnx file, or a Hugging Face Hub id."""
     data: str
     """A store, or anything that `convert` reads."""
     out: Path

@@ -6,7 +6,6 @@ import numpy as np
 
 from neptune.evaluation.dead_modules import DeadModules, dead_from_occupancy, occupancy
 from neptune.evaluation.joining import Truth, directions
-from neptune.evaluation.noise_rate import NoiseMeter
 from neptune.evaluation.statistics import Estimate
 from neptune.evaluation.summaries import TITLES, chunks_of, hit_summaries
 from neptune.events import Detector, Events, EventStore
@@ -14,6 +13,7 @@ from neptune.events.events import numeric_column
 from neptune.events.frames import arrival_angles
 from neptune.fits.linefit import line_fit
 from neptune.progress import progress
+from neptune.shifts.noise_meter import NoiseMeter
 
 MAX_EVENTS = 10_000
 """The default size of the sample that the costlier figures come from."""
@@ -71,7 +71,7 @@ def survey(data: Events | EventStore | Truth, max_events: int = MAX_EVENTS, seed
         num_hits=np.concatenate(num_hits),
         occupancy=counts,
         dead=dead,
-        noise_hz=meter.rate_hz(len(dead)),
+        noise_hz=Estimate(*meter.rate_hz(len(dead))),
         rows=rows,
         # Rounded, or a forest could tell two frames apart by the last digits of a spread of zero.
         summaries={name: np.concatenate([part[name] for part in parts], dtype=np.float64).round(4) for name in TITLES},

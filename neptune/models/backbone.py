@@ -19,6 +19,8 @@ class Encoding(NamedTuple):
     """(B, 3) an optional first guess at the direction of travel, which heads correct."""
     center: Tensor | None = None
     """(B, 4) an optional first guess at where and when, in m and ns in the model's frame, which heads correct."""
+    rounds: Tensor | None = None
+    """(B, R, 7) the centre, in the units of `track_geometry`, and the axis after each round of a learned fit."""
 
 
 class Backbone(nn.Module, ABC):
@@ -33,6 +35,8 @@ class Backbone(nn.Module, ABC):
     """The length of `Encoding.features`."""
     extras: tuple[str, ...] = ()
     """The extra hit columns that `inputs` reads."""
+    joins_inputs = False
+    """Whether `inputs` of several data sets can be put end to end: they hold no index, other than in `offsets`."""
 
     def __init__(self, config: Any, detector: Detector) -> None:
         """`detector` has one row per module, in the model's frame (its origin is zero)."""

@@ -38,8 +38,6 @@ class Calibration(nn.Module):
 
     def fit(self, radius: Tensor, conditions: Tensor, miss: Tensor) -> None:
         """Quantile regression of log(miss / radius), from CPU tensors."""
-        from sklearn.linear_model import QuantileRegressor
-
         self.slopes.zero_()
         self.constant.zero_()
         if len(miss) < MIN_EVENTS:
@@ -49,6 +47,8 @@ class Calibration(nn.Module):
         self.knots.copy_(torch.cat([radius.log()[:, None], conditions], 1).quantile(levels, 0).T)
         ramps = self._ramps(radius, conditions)
         if len(miss) >= _EVENTS_PER_TERM * len(self.slopes):
+            from sklearn.linear_model import QuantileRegressor
+
             # The penalty holds back slopes that are within their statistical error.
             regression = QuantileRegressor(quantile=COVERAGE, alpha=0.03 / len(miss) ** 0.5, solver="highs-ipm")
             self.slopes.copy_(torch.from_numpy(regression.fit(ramps.double().numpy(), excess.double().numpy()).coef_))

@@ -78,12 +78,21 @@ def _card(model: Model) -> str:
     )
 
 
+def shipped_models() -> dict[str, Path]:
+    """The trained models that come with neptune. A wheel holds them in the package, and a clone beside it."""
+    package = Path(__file__).resolve().parents[1]
+    folder = package / "checkpoints" if (package / "checkpoints").is_dir() else package.with_name("checkpoints")
+    return {weights.parent.name: weights.parent for weights in sorted(folder.glob(f"neptune-*/{WEIGHTS}"))}
+
+
 def _locate(name: str | Path) -> Path:
     path = Path(name).expanduser()
     if (path / WEIGHTS).is_file():
         return path
     if path.with_name(f"{path.name or '_'}.unfinished").exists():
         raise NeptuneError(f"The training of {path} has not finished. Run its command again to resume it.")
+    if str(name) in (shipped := shipped_models()):
+        return shipped[str(name)]
     # A mistyped path must not be sent to a server, so a Hub id's first part may not be a folder here.
     if isinstance(name, str) and _HUB_ID.fullmatch(name) and not path.parent.exists():
         from huggingface_hub import snapshot_download
@@ -96,7 +105,9 @@ def _locate(name: str | Path) -> Path:
                 f"({type(error).__name__}). Check the name, and for the Hub your connection and login."
             ) from None
     problem = f"has no {WEIGHTS}" if path.exists() else "does not exist"
-    raise NeptuneError(f"The model {name} {problem}. Give the folder that pretrain or finetune wrote.")
+    raise NeptuneError(
+        f"The model {name} {problem}. Give the folder that pretrain or finetune wrote, or one of: {', '.join(shipped)}."
+    )
 
 
 def build_model(fields: dict[str, Any]) -> Model:
@@ -130,7 +141,7 @@ def _mismatch(expected: dict[str, Tensor], found: dict[str, Tensor]) -> str | No
 
 
 def load_model(name: str | Path) -> Model:
-    """Load a folder or a Hugging Face Hub id onto the CPU, ready to predict."""
+    """Load a folder, a shipped name or a Hugging Face Hub id onto the CPU, ready to predict."""
     folder = _locate(name)
     try:
         model = build_model(json.loads((folder / CONFIG).read_text(encoding="utf-8")))

@@ -19,6 +19,7 @@ from neptune.events.events import numeric_column
 from neptune.events.frames import DIRECTION_LABELS, LIGHT_SPEED_M_PER_NS
 from neptune.models.backbone import Encoding
 from neptune.models.tasks import Target
+from neptune.models.track_geometry import length
 
 LossKind = Literal["robust", "squared", "likelihood"]
 COVERAGE = 0.68
@@ -56,6 +57,10 @@ class Head(nn.Module, ABC):
     @abstractmethod
     def loss(self, estimate: Tensor, log_width: Tensor, truth: Tensor, kind: LossKind) -> Tensor:
         """(B,) losses."""
+
+    def guidance(self, encoding: Encoding, estimate: Tensor, log_width: Tensor, truth: Tensor) -> Tensor | float:
+        """(B,) an extra loss on the backbone's own guesses."""
+        return 0.0
 
     def score(self, estimate: Tensor, truth: Tensor) -> Tensor:
         """(B,) how bad the estimate is, on one scale throughout training. Validation chooses the best model by it."""
@@ -160,7 +165,14 @@ class DirectionHead(IntervalHead):
         return vectors / np.where(length > 0, length, np.nan)
 
     def estimate(self, outputs: Tensor, encoding: Encoding) -> Tensor:
-        return functional.normalize(outputs if encoding.axis is None else encoding.axis + 0.3 * outputs, eps=1e-6)
+        return functional.normalize(outputs if encoding.axis is None else encoding.axis + 0.06 * outputs, eps=1e-6)
+
+    def guidance(self, encoding: Encoding, estimate: Tensor, log_width: Tensor, truth: Tensor) -> Tensor | float:
+        """Every round of a fit should come near the truth. Judged by its last alone, it learns far more slowly."""
+        if encoding.rounds is None:
+            return 0.0
+        misses = length(encoding.rounds[:, :-1, 4:] - truth.float()[:, None], 1e-7)[:, :, 0]
+        return 2.5 * torch.log1p(misses / (self.radius(estimate, log_width).detach()[:, None] + _MISS_FLOOR)).mean(1)
 
     def error(self, estimate: Tensor, truth: Tensor) -> Tensor:
         return estimate - truth.float()

@@ -30,7 +30,7 @@ def autocast(device: torch.device, precision: Precision) -> AbstractContextManag
 def as_tensors(arrays: Mapping[str, np.ndarray], device: torch.device) -> dict[str, Tensor]:
     """Move a backbone's inputs. `offsets` stay on the host, where shapes are decided."""
     return {
-        name: torch.from_numpy(array).to("cpu" if name == "offsets" else device, non_blocking=True)
+        name: torch.from_numpy(array).to("cpu" if name.endswith("offsets") else device, non_blocking=True)
         for name, array in arrays.items()
     }
 

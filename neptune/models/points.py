@@ -10,6 +10,7 @@ import numpy as np
 from neptune.errors import NeptuneError
 from neptune.events import Events
 from neptune.events.frames import GROUP_SPEED_M_PER_NS
+from neptune.models.company import accompanied
 from neptune.models.frame import EDGE_OFFSET_NS
 from neptune.ops.sampling import Backend, sample_and_assign
 
@@ -28,25 +29,25 @@ class TransformerConfig:
 
     tokenizer: Literal["light-curve", "paper"] = "light-curve"
     """paper: a point is one sensor's 3 ns bin. light-curve: it is one module's run of such bins."""
-    max_tokens: int = 512
+    max_tokens: int = 192
     """Events with more points are reduced to this many by farthest point sampling."""
-    neighbors: int = 32
+    neighbors: int = 12
     """How many points near a token are pooled into it."""
     sampler: Backend = "auto"
     """The back end of sampling and neighbours."""
     extras: tuple[str, ...] = ()
     """Extra hit columns to use as inputs, such as pmt_dir_z."""
-    depth: int = 6
+    depth: int = 2
     """Transformer blocks."""
-    width: int = 128
+    width: int = 96
     """Channels of a token."""
-    heads: int = 4
+    heads: int = 3
     """Attention heads."""
-    feed_forward: int = 320
+    feed_forward: int = 192
     """Hidden channels of a block's MLP."""
     dropout: float = 0.0
     """The dropout rate in the blocks."""
-    fit_steps: int = 3
+    fit_steps: int = 6
     """Rounds of the learned fit that reads the tokens out. With 0 they are averaged."""
     averaged: bool = False
     """Average the tokens whatever `fit_steps` says, as a pretrained encoder and a probe do."""
@@ -87,7 +88,6 @@ def _collect(
     point_offsets = np.zeros_like(offsets)
     first_hit = np.empty(len(t), dtype=np.int64)
     point_of_hit = np.empty(len(t), dtype=np.int32)
-    curves = np.empty((len(t), bins), dtype=np.float32)
     open_point = np.full(len(channels), -1)
     open_until = np.empty(len(channels))
     count = 0
@@ -97,22 +97,28 @@ def _collect(
             time = t[row] - np.float64(t[offsets[event]]) + EDGE_OFFSET_NS
             if open_point[channel] < point_offsets[event] or time >= open_until[channel]:
                 open_point[channel], first_hit[count] = count, row
-                for index in range(bins):
-                    curves[count, index] = 0
                 count += 1
             open_until[channel] = time + pause_ns + EDGE_OFFSET_NS if pause_ns else (time // BIN_NS + 1) * BIN_NS
-            point = point_of_hit[row] = open_point[channel]
-            elapsed_bins = (t[row] - t[first_hit[point]] + EDGE_OFFSET_NS) / BIN_NS + 1
-            index = 0
-            for edge in range(1, bins):
-                index += elapsed_bins >= 1 << edge
-            curves[point, index] += max(charge[row], 0)
+            point_of_hit[row] = open_point[channel]
         point_offsets[event + 1] = count
-    return point_offsets, first_hit[:count], point_of_hit, curves[:count]
+    # Passes of their own: a store whose address takes this long to compute holds up every load behind it.
+    bin_of_hit = np.zeros(len(t), dtype=np.uint8)
+    for row in range(len(t) if pause_ns else 0):
+        elapsed_bins = (t[row] - t[first_hit[point_of_hit[row]]] + EDGE_OFFSET_NS) / BIN_NS + 1
+        index = 0
+        for edge in range(1, LIGHT_CURVE_BINS):
+            index += elapsed_bins >= 1 << edge
+        bin_of_hit[row] = index
+    curves = np.zeros((count, bins), dtype=np.float32)
+    for row in range(len(t)):
+        curves[point_of_hit[row], bin_of_hit[row]] += max(charge[row], 0)
+    return point_offsets, first_hit[:count], point_of_hit, curves
 
 
-def make_points(events: Events, config: TransformerConfig, medium: str) -> dict[str, np.ndarray]:
-    """Merge the hits of events in the model's frame.
+def make_points(
+    events: Events, config: TransformerConfig, medium: str, keep_all: bool = False
+) -> dict[str, np.ndarray]:
+    """Merge the hits of events in the model's frame. Light curves leave out the loneliest points, unless `keep_all`.
 
     Returns:
         offsets: (B + 1,) the events' boundaries.
@@ -149,7 +155,10 @@ def make_points(events: Events, config: TransformerConfig, medium: str) -> dict[
         features[row] = np.bincount(point_of_hit, values) / np.bincount(point_of_hit)
     path = events.t[first] * np.float32(GROUP_SPEED_M_PER_NS)
     coordinates = np.column_stack([events.x[first], events.y[first], events.z[first], path])
-    points = {"offsets": offsets, "coordinates": coordinates, "charge": charge, "features": features.T.copy()}
+    keep_all = keep_all or not config.reads_geometry
+    kept = np.arange(len(first)) if keep_all else np.flatnonzero(accompanied(offsets, coordinates))
+    offsets, charge = np.searchsorted(kept, offsets), charge[kept]
+    points = {"offsets": offsets, "coordinates": coordinates[kept], "charge": charge, "features": features.T[kept]}
     return points | {"lift": charge_lift(charge, offsets, config)}
 
 
@@ -173,8 +182,9 @@ def sample_points(points: Mapping[str, Any], offsets: np.ndarray, config: Transf
     """
     coordinates = points["coordinates"] + 0  # A copy, in either library.
     coordinates[:, 3] += points["lift"]
+    sizes = config.max_tokens, config.neighbors
     centers, neighbors, _, nearest = sample_and_assign(
-        coordinates, offsets, config.max_tokens, config.neighbors, config.sampler, group_small=config.reads_geometry
+        coordinates, offsets, *sizes, config.sampler, group_small=config.reads_geometry, check_device=False
     )
     counts = np.diff(offsets)
     sampled = np.repeat(counts > config.max_tokens, np.minimum(counts, config.max_tokens))

@@ -25,11 +25,21 @@ class Preset:
 
 BACKBONES: dict[str, type[Backbone]] = {"transformer": PointTransformer, "hexcnn": hexcnn.HexCNN}
 
-_TINY = TransformerConfig(max_tokens=128, neighbors=8, depth=2, width=64, heads=2, feed_forward=128)
-_PAPER = TransformerConfig(tokenizer="paper", depth=12, width=512, heads=8, feed_forward=1024, dropout=0.1, fit_steps=0)
+_TINY = TransformerConfig(max_tokens=128, neighbors=8, depth=1, width=64, heads=2, feed_forward=128, fit_steps=5)
+_PAPER = TransformerConfig(
+    tokenizer="paper",
+    max_tokens=512,
+    neighbors=32,
+    depth=12,
+    width=512,
+    heads=8,
+    feed_forward=1024,
+    dropout=0.1,
+    fit_steps=0,
+)
 PRESETS = {
     "tiny": Preset("transformer", _TINY, HeadConfig(width=96), 3e-3, 3072, "muon"),
-    "small": Preset("transformer", TransformerConfig(), HeadConfig(), 1.5e-3, 8192, "muon"),
+    "small": Preset("transformer", TransformerConfig(), HeadConfig(), 2e-3, 6144, "muon"),
     "paper": Preset("transformer", _PAPER, HeadConfig(width=512, layers=1), 1e-4, 131_072),
     "hexcnn": Preset("hexcnn", hexcnn.PRESETS["hexcnn"], HeadConfig(), 3e-3, 1024, "muon"),
     "hexcnn-paper": Preset("hexcnn", hexcnn.PRESETS["hexcnn-paper"], HeadConfig(width=300), 1e-3, 4096),

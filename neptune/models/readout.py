@@ -10,27 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from neptune.events.frames import GROUP_SPEED_M_PER_NS, LIGHT_SPEED_M_PER_NS
+from neptune.events.frames import GROUP_SPEED_M_PER_NS
 from neptune.models.backbone import Encoding
 from neptune.models.tokenizer import signed_log
+from neptune.models.track_geometry import UNIT_M, Offsets, depth_waves, length, track_step
 from neptune.ops.segments import OneEvent
-
-_UNIT_M = 100.0
-"""The fit works in this unit of length."""
-_PARTICLE_PATH = LIGHT_SPEED_M_PER_NS / GROUP_SPEED_M_PER_NS
-"""How far a particle travels while light in the medium travels one unit."""
-_CHERENKOV_DELAY = 0.87
-"""The particle's path while its direct light gets one unit away from the track."""
-
-
-def _depth_waves(z: Tensor) -> Tensor:
-    """(B, 1) to (B, 12). How much light an energy gives depends on the layer of ice."""
-    phases = torch.cat([z * 0.3 * 1.9**octave for octave in range(6)], 1)
-    return torch.cat([phases.sin(), phases.cos()], 1)
-
-
-def _length(vectors: Tensor, softening: float) -> Tensor:
-    return (vectors.square().sum(1, keepdim=True) + softening**2).sqrt()
 
 
 class MeanReadout(nn.Module):
@@ -58,10 +42,10 @@ class _FitStep(nn.Module):
 
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
-        self.token = nn.Linear(width + 10, 2 * hidden)
+        self.token = nn.Linear(width + 12, 2 * hidden)
         self.context = nn.Linear(hidden + 1, hidden, bias=False)
-        self.pulls = nn.Linear(hidden, 7)
-        self.digest = nn.Sequential(nn.Linear(2 * hidden + 4, 2 * hidden), nn.GELU(), nn.Linear(2 * hidden, hidden + 3))
+        self.pulls = nn.Linear(hidden, 9)
+        self.digest = nn.Sequential(nn.Linear(2 * hidden + 7, 2 * hidden), nn.GELU(), nn.Linear(2 * hidden, hidden + 4))
         with torch.no_grad():
             self.token.weight[:, width:] *= 3
             self.pulls.weight *= 0.3
@@ -69,45 +53,41 @@ class _FitStep(nn.Module):
 
     def forward(self, tokens: Tensor, points: Tensor, prior: Tensor, fit: _Fit, segments: OneEvent) -> _Fit:
         """`points` are (M, 5): the coordinates, and the logarithm of the charge. `prior` (M, 1) weights them."""
-        heading = fit.axis / _length(fit.axis, 0.05)
+        strength = length(fit.axis, 1e-3)
+        heading = fit.axis / strength
         known = functional.layer_norm(fit.summary, fit.summary.shape[1:])
-        current = segments.spread(torch.cat([fit.center, heading], 1))
-        offset, time, ahead = points[:, :3] - current[:, :3], points[:, 3:4] - current[:, 3:4], current[:, 4:]
-        along = (offset * ahead).sum(1, keepdim=True)
-        across = offset - along * ahead
-        radius, distance = _length(across, 0.05), _length(offset, 0.05)
-        sideways, outward = across / radius, offset / distance
-        track_delay = time * _PARTICLE_PATH - along - _CHERENKOV_DELAY * radius
+        hits = Offsets.of(points[:, :4], segments.spread(fit.center), segments.spread(heading))
+        radius, distance = hits.radius, hits.distance
         geometry = [
-            signed_log(torch.cat([along, 5 * track_delay, 5 * (time - distance)], 1)),
+            signed_log(torch.cat([hits.along, 5 * hits.track_delay, 5 * hits.shower_delay], 1)),
             torch.cat([radius, distance], 1).log(),
-            torch.cat([2 * along / distance, sideways[:, 2:], outward[:, 2:], distance.clamp(max=6) / 2 - 1], 1),
-            points[:, 4:] - 1,
+            *(2 * hits.along / distance, hits.sideways[:, 2:], hits.outward[:, 2:], distance.clamp(max=6) / 2 - 1),
+            *(points[:, 4:] - 1, (8 * hits.track_delay).tanh(), radius.clamp(max=3) - 1),
         ]
         value, gate = self.token(torch.cat([tokens, *geometry], 1)).chunk(2, dim=1)
         context = self.context(torch.cat([known, heading[:, 2:]], 1))
         hidden = value * functional.silu(gate + segments.spread(context))
-        trust, lever, turn, dipole, side, push, later = self.pulls(hidden).split(1, dim=1)
-
+        trust, timing, firmness, usual, nearer, turn, dipole, push, later = self.pulls(hidden).split(1, dim=1)
         weights = prior * (2 * trust).sigmoid()
-        moments = [
-            along,
-            along.square(),
-            lever * sideways,
-            lever * sideways * along,
-            turn * sideways + dipole * outward,
-            torch.cat([side * sideways + push * outward, later], 1),
-            hidden,
+
+        # Untrained, this is a Cauchy fit to delays that grow with the distance from the track.
+        late = hits.track_delay - 0.5 * radius * radius.clamp(max=1.5) * (1 + usual)
+        misses = torch.cat([late, 0.3 * (radius.clamp(max=2) - 0.5) + nearer], 1)
+        timing = (4 * (timing / 2).tanh()).exp() / ((0.15 + radius).square() / 4 + late.square() / 2)
+        firmness = 2 * (3 * (firmness / 2).tanh()).exp()
+        track = track_step(hits, heading, misses, weights * torch.cat([timing, firmness], 1), segments)
+
+        # A shower has no lever arm: its direction lies in which side is bright, and early.
+        pulls = torch.cat([turn * hits.sideways + dipole * hits.outward, push * hits.outward, later, hidden], 1)
+        tilt, shift, pooled = segments.mean(pulls, weights).split([3, 4, hidden.shape[1]], dim=1)
+        sizes = [
+            *(strength, length(tilt, 0.01), heading[:, 2:], segments.sum(weights).log1p() - 3),
+            *(track.variance.log() / 2 + 2.5, length(track.turn, 0.002).log() + 3, length(track.move, 0.01).log() + 1),
         ]
-        means = segments.mean(torch.cat(moments, 1), weights).split([m.shape[1] for m in moments], dim=1)
-        middle, middle_square, pull, torque, tilt, shift, pooled = means
-        # The least-squares slope of the sideways pulls along the track.
-        tilt = tilt + (torque - pull * middle) / (middle_square - middle.square() + 0.5)
-        sizes = [_length(fit.axis, 0.01), _length(tilt, 0.01), heading[:, 2:], segments.sum(weights).log1p() - 3]
         news = self.digest(torch.cat([known, pooled, *sizes], 1))
-        keep, turn_step, move_step = (2 * news[:, :3].sigmoid()).split(1, dim=1)
-        axis = keep * fit.axis + turn_step * tilt
-        return _Fit(fit.center + 0.4 * move_step * shift, axis, fit.summary + news[:, 3:])
+        keep, as_track, tilt_step, shift_step = (2 * news[:, :4].sigmoid()).split(1, dim=1)
+        axis = keep * (fit.axis + as_track * strength * track.turn) + 0.3 * tilt_step * tilt
+        return _Fit(fit.center + as_track * track.move + 0.2 * shift_step * shift, axis, fit.summary + news[:, 4:])
 
 
 class FitReadout(nn.Module):
@@ -126,7 +106,7 @@ class FitReadout(nn.Module):
         """`coordinates` are (M, 4) metres, and `cells` are those of `Groups`."""
         charge = cells[:, :1]
         with torch.autocast(tokens.device.type, enabled=False):
-            tokens, points, log_charge = tokens.float(), coordinates / _UNIT_M, charge.log1p()
+            tokens, points, log_charge = tokens.float(), coordinates / UNIT_M, charge.log1p()
             # Until it has learnt better, the fit prefers bright tokens near time zero.
             timely = 1 / (1 + (points[:, 3:] / 4).square())
             prior = timely * (log_charge + 0.1) * 2 * (2 * self.trust(tokens)).sigmoid()
@@ -137,18 +117,21 @@ class FitReadout(nn.Module):
 
             # The light began where the charge is, and as long before as it took to spread.
             center = segments.mean(points, charge * timely)
-            spread = segments.mean(_length(points[:, :3] - segments.spread(center)[:, :3], 0.01), charge * timely)
-            center = torch.cat([center[:, :3], center[:, 3:] - spread * (1 - _length(velocity, 0.01).clamp(max=1))], 1)
+            spread = segments.mean(length(points[:, :3] - segments.spread(center)[:, :3], 0.01), charge * timely)
+            center = torch.cat([center[:, :3], center[:, 3:] - spread * (1 - length(velocity, 0.01).clamp(max=1))], 1)
             totals = segments.sum(cells).log1p()
-            sizes = torch.cat([totals - 5, spread.log1p(), _length(velocity, 0.01)], 1)
+            sizes = torch.cat([totals - 5, spread.log1p(), length(velocity, 0.01)], 1)
 
-            place = [_depth_waves(center[:, 2:3]), center[:, :3] / 3]
+            place = [depth_waves(center[:, 2:3]), center[:, :3] / 3]
             fit = _Fit(center, velocity, self.summary(torch.cat([average, 2 * sizes, *place], 1)))
+            points, rounds = torch.cat([points, log_charge / 1.5], 1), []
             for step in self.steps:
-                fit = step(tokens, torch.cat([points, log_charge / 1.5], 1), prior, fit, segments)
-            axis = fit.axis / _length(fit.axis, 1e-3)
-            strength = _length(fit.axis, 0.01).log()
+                rounds.append(torch.cat([fit.center, fit.axis / length(fit.axis, 1e-3)], 1))
+                # A round can magnify an event's gradient. Halved between rounds, no single event takes over a step.
+                center, axis = ((part + part.detach()) / 2 for part in fit[:2])
+                fit = step(tokens, points, prior, _Fit(center, axis, fit.summary), segments)
+            axis = fit.axis / length(fit.axis, 1e-3)
+            strength = length(fit.axis, 0.01).log()
             features = torch.cat([average, fit.summary, signed_log(fit.center / 2), axis, strength, sizes], 1)
-            center = fit.center * _UNIT_M
-            center = torch.cat([center[:, :3], center[:, 3:] / GROUP_SPEED_M_PER_NS], 1)
-            return Encoding(features, axis, center)
+            center = torch.cat([fit.center[:, :3], fit.center[:, 3:] / GROUP_SPEED_M_PER_NS], 1) * UNIT_M
+            return Encoding(features, axis, center, torch.stack([*rounds, torch.cat([fit.center, axis], 1)], 1))

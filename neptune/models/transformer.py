@@ -47,9 +47,21 @@ class Block(nn.Module):
             nn.init.zeros_(parameter)
 
 
+def _compile_for_training(module: nn.Module, name: str) -> None:
+    """Validation and single events stay eager: each would need a graph of its own, and never earn it back."""
+    eager = getattr(module, name)
+    compiled = torch.compile(eager, dynamic=True)
+
+    def choose(*arguments: object) -> object:
+        return (compiled if module.training and OneEvent not in map(type, arguments) else eager)(*arguments)
+
+    setattr(module, name, choose)
+
+
 class PointTransformer(Backbone):
     Config = TransformerConfig
     config: TransformerConfig
+    joins_inputs = True
     extras_mean: Tensor
     extras_scale: Tensor
 
@@ -87,10 +99,14 @@ class PointTransformer(Backbone):
         self.config = replace(self.config, depth=len(self.blocks))
 
     def compile_layers(self) -> None:
-        # Attention stays outside, so one graph serves every block and batch, and compiling takes seconds.
+        # Attention stays outside, so one graph serves every block and batch, and compiling takes about a minute.
         for block in self.blocks:
             for name in ("before_attention", "after_attention"):
-                setattr(block, name, torch.compile(getattr(block, name), dynamic=True))
+                _compile_for_training(block, name)
+        if self.config.reads_geometry:
+            _compile_for_training(self.tokenizer, "forward")
+        for step in self.readout.steps if isinstance(self.readout, FitReadout) else ():
+            _compile_for_training(step, "forward")
 
     def cost(self, num_hits: np.ndarray) -> np.ndarray:
         return self.config.cost(num_hits)
@@ -110,9 +126,8 @@ class PointTransformer(Backbone):
         offsets = inputs["offsets"].numpy()
         device = inputs["coordinates"].device
         sampling = sample_points(inputs, offsets, self.config)
-        groups = Groups.of(
-            {**inputs, **{name: torch.as_tensor(value, device=device) for name, value in sampling.items()}}
-        )
+        moved = {name: torch.as_tensor(value).to(device, non_blocking=True) for name, value in sampling.items()}
+        groups = Groups.of({**inputs, **moved})
         return groups, segments_of(offsets_from_counts(np.minimum(np.diff(offsets), self.config.max_tokens)), device)
 
     def embed_tokens(self, groups: Groups, coordinates: Tensor, visible: Tensor | None = None) -> Tensor:

@@ -1,4 +1,4 @@
-"""Augmentation: noise, dead modules and time jitter, drawn afresh each time that training sees an event."""
+"""Augmentation: noise, bursts, dead modules and time jitter, drawn afresh each time that training sees an event."""
 
 from dataclasses import dataclass
 
@@ -8,11 +8,14 @@ import numpy as np
 from neptune.errors import NeptuneError
 from neptune.events import Events
 from neptune.events.random import EventRandom, uniform_at
+from neptune.shifts.background import draw_bursts, joined
+from neptune.shifts.config import ShiftConfig
 from neptune.shifts.hits import edit_hits
 from neptune.shifts.noise import Window, draw_noise
 
 _QUIET_SHARE = 0.2
 """This share of events gets the lowest noise rate, so that cleaned events are familiar too."""
+_ROUGH_FACTOR = 6.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,16 +30,22 @@ class AugmentConfig:
     """The highest noise rate per module."""
     window: Window = "readout"
     """Where noise falls; see `neptune noise`."""
+    burst_hz: float = 100.0
+    """The highest rate of bursts of correlated noise per module; see `neptune shift`."""
     module_dropout: float = 0.05
     """The largest share of modules that is switched off."""
     jitter_ns: float = 3.0
     """The widest spread of the modules' clocks."""
+    rough_share: float = 0.1
+    """The share of events with six times the dropout and jitter. They teach the uncertainty what bad data is like."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.min_noise_hz <= self.max_noise_hz:
             raise NeptuneError("augment.min_noise_hz must lie between 0 and augment.max_noise_hz.")
         if not 0 <= self.module_dropout < 1 or not self.jitter_ns >= 0:
             raise NeptuneError("augment.module_dropout must lie in [0, 1), and augment.jitter_ns may not be negative.")
+        if not (0 <= self.rough_share <= 1 and self.burst_hz >= 0):
+            raise NeptuneError("augment.rough_share must lie in [0, 1], and augment.burst_hz may not be negative.")
 
 
 @numba.njit(cache=True, nogil=True)
@@ -67,13 +76,19 @@ def augment(events: Events, config: AugmentConfig, random: EventRandom) -> Event
         return events
     strength = np.maximum(random.uniform() - _QUIET_SHARE, 0) / (1 - _QUIET_SHARE)
     rate_hz = config.min_noise_hz + strength * (config.max_noise_hz - config.min_noise_hz)
+    roughness = np.where(random.uniform() < config.rough_share, _ROUGH_FACTOR, 1)
     t = _disturbed_times(
         events.offsets,
         events.t,
         events.sensor,
         events.detector.module_index,
         random.keys(),
-        config.module_dropout * random.uniform(),
-        config.jitter_ns * random.uniform(),
+        np.minimum(config.module_dropout * roughness, max(config.module_dropout, 0.5)) * random.uniform(),
+        config.jitter_ns * roughness * random.uniform(),
     )
-    return edit_hits(events, t=t, add=draw_noise(events, rate_hz, random, config.window))
+    noise = draw_noise(events, rate_hz, random, config.window)
+    if config.burst_hz:
+        # Half of the events with noise have bursts too.
+        burst_hz = config.burst_hz * np.maximum(2 * random.uniform() - 1, 0) * (rate_hz > config.min_noise_hz)
+        noise = joined([noise, draw_bursts(events, burst_hz, ShiftConfig(window=config.window), random)])
+    return edit_hits(events, t=t, add=noise)

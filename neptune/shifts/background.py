@@ -36,9 +36,9 @@ def _followers(parents: NewHits, counts: np.ndarray, random: EventRandom) -> New
     return NewHits(offsets, sensor, t, 1 + smear * (charge % 1 != 0))
 
 
-def draw_bursts(events: Events, config: ShiftConfig, random: EventRandom) -> NewHits:
+def draw_bursts(events: Events, rate_hz: float | np.ndarray, config: ShiftConfig, random: EventRandom) -> NewHits:
     """Bursts start as Poisson noise does. Their sizes are geometric, and their delays exponential."""
-    starts = draw_noise(events, config.burst_hz, random, config.window)
+    starts = draw_noise(events, rate_hz, random, config.window)
     counts = np.zeros(len(starts.t))
     if config.burst_hits:
         counts = -np.log(random.uniform(starts.offsets)) / np.log1p(1 / config.burst_hits)

@@ -58,7 +58,7 @@ def apply_shift(events: Events, config: ShiftConfig, muons: Events | None = None
     # All are drawn from the light alone: one after the other, each would widen the window of the next.
     added = [draw_noise(events, config.noise_hz, random(), config.window)] if config.noise_hz else []
     if config.burst_hz:
-        added.append(background.draw_bursts(events, config, random(Stream.BURSTS)))
+        added.append(background.draw_bursts(events, config.burst_hz, config, random(Stream.BURSTS)))
     if config.afterpulses:
         added.append(background.draw_afterpulses(events, config.afterpulses, random(Stream.AFTERPULSES)))
     if added:

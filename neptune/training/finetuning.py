@@ -13,14 +13,19 @@ import torch
 from neptune.errors import NeptuneError
 from neptune.events import Detector, EventStore
 from neptune.events.events import numeric_column
+from neptune.models.backbone import Backbone
 from neptune.models.checkpoint import load_model
 from neptune.models.frame import module_table, recentered, shared_origin
 from neptune.models.model import Model
 from neptune.models.presets import Preset, find_preset
+from neptune.models.readout import FitReadout
 from neptune.models.tasks import TASKS, Target
 from neptune.models.transformer import PointTransformer
+from neptune.progress import note
+from neptune.readers import ReadOptions, open_data
 from neptune.settings import with_changes
 from neptune.training import setup
+from neptune.training.adaptation import WithUnlabeled, matched_augmentation
 from neptune.training.config import Stage, TrainOptions
 from neptune.training.data import TrainingData
 from neptune.training.labelled import labelled, mean_weight
@@ -29,6 +34,8 @@ from neptune.training.objectives import Supervised
 from neptune.training.recalibration import fit_intervals, observe
 
 _MAX_CLASSES = 100
+_CONTINUED_RATE = 0.15
+"""Of the preset's learning rate, for a model that has the task already. The full rate would undo what it knows."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +45,11 @@ class FinetuneOptions(TrainOptions):
     targets: list[Target] = field(default_factory=list)
     """What to predict, in place of a named task's targets. Easiest in YAML."""
     pretrained: str | None = None
-    """The model to start from. Without it, training starts from scratch."""
+    """A folder, Hub id or shipped name (neptune-small) to start from. Without it, training starts from scratch."""
+    unlabeled: str | None = None
+    """Your real data, whose labels are never read. Noise is matched to it, and the network's fit trains on it too."""
+    unlabeled_weight: float = 1.0
+    """The weight of that self-supervised loss, which doubles the time of a step. 0 only matches the noise."""
     mode: Literal["expand", "full", "probe"] | None = None
     """expand (a transformer's default) freezes it and adds blocks; full trains everything; probe only the heads."""
     new_blocks: int | None = None
@@ -62,6 +73,8 @@ class FinetuneOptions(TrainOptions):
             raise NeptuneError("A pretrained model's backbone cannot be changed. Leave out --backbone.")
         if min(self.new_blocks or 0, self.calibration_events - 1) < 0:
             raise NeptuneError("--new_blocks may not be negative, and --calibration_events must be positive.")
+        if not 0 <= self.unlabeled_weight < float("inf"):
+            raise NeptuneError(f"--unlabeled_weight may not be negative, got {self.unlabeled_weight}.")
 
 
 def _targets(options: FinetuneOptions, store: EventStore) -> Sequence[Target]:
@@ -114,6 +127,26 @@ def _adapt(pretrained: Model, detector: Detector, options: FinetuneOptions) -> t
     return backbone, detector
 
 
+def _has_fit_to_train(backbone: Backbone) -> bool:
+    fit = backbone.readout if isinstance(backbone, PointTransformer) else None
+    return isinstance(fit, FitReadout) and fit.trust.weight.requires_grad
+
+
+def _open_unlabeled(options: FinetuneOptions, detector: Detector) -> EventStore:
+    """The options that say how to read files apply to it, and those that choose among the labelled events do not."""
+    assert options.unlabeled is not None
+    reading = {name: getattr(options, name) for name in ("geometry", "pulses", "columns", "medium")}
+    store = open_data(options.unlabeled, ReadOptions(**reading))
+    if not len(store):
+        raise NeptuneError(f"{store.name} has no events to learn from. Check the file, or leave out --unlabeled.")
+    if shared_origin(detector, store.detector) is None:
+        raise NeptuneError(
+            f"--unlabeled {store.name} is from another detector ({store.detector.name}) than the labelled events "
+            f"({detector.name}). Simulate that detector, or pass the geometry that they share as --geometry."
+        )
+    return store
+
+
 def _calibrate(trainer: Trainer) -> None:
     model, options = trainer.objective.model, trainer.options
     assert isinstance(options, FinetuneOptions)
@@ -140,7 +173,13 @@ def finetuner(options: FinetuneOptions) -> Trainer:
         if options.preset not in (None, preset_name):
             raise NeptuneError(f"{options.pretrained} has the preset {preset_name}. Leave out --preset.")
     preset: Preset = find_preset(preset_name)
+    if pretrained is not None and pretrained.targets == tuple(targets):
+        preset = replace(preset, learning_rate=_CONTINUED_RATE * preset.learning_rate)
     options = setup.with_preset_defaults(options, preset)
+    unlabeled = None if options.unlabeled is None else _open_unlabeled(options, detector)
+    if unlabeled is not None and options.augment.enabled:
+        options = replace(options, augment=matched_augmentation(options.augment, stores, unlabeled))
+        note(f"To cover {unlabeled.name}, augmentation adds up to {options.augment.max_noise_hz:,.0f} Hz of noise.")
     if pretrained is None:
         backbone = setup.new_backbone(preset, options, detector)
     else:
@@ -169,7 +208,10 @@ def finetuner(options: FinetuneOptions) -> Trainer:
         same_heads = (pretrained.targets, pretrained.head_config) == (model.targets, model.head_config)
         if same_heads and pretrained.require_predictor().prediction.first.in_features == backbone.width:
             predictor.load_state_dict(pretrained.require_predictor().state_dict())
-    return Trainer(accelerator, objective, data, options, options.stages)
+    if unlabeled is None or not options.unlabeled_weight or not _has_fit_to_train(backbone):
+        return Trainer(accelerator, objective, data, options, options.stages)
+    pool = TrainingData(setup.map_stores(accelerator, [unlabeled], (), backbone), None, [], detector, backbone.cost, 0)
+    return Trainer(accelerator, WithUnlabeled(objective, pool, options.unlabeled_weight), data, options, options.stages)
 
 
 def finetune(options: FinetuneOptions) -> Model:

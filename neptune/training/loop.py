@@ -12,6 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from accelerate.utils import DistributedDataParallelKwargs, gather_object
 from torch import Tensor, nn
 
 from neptune.errors import NeptuneError, StoppedEarly
+from neptune.events.ragged import offsets_from_counts
 from neptune.events.random import EventRandom
 from neptune.memory import keep_freed_memory
 from neptune.models.checkpoint import WEIGHTS, write_checkpoint
@@ -84,7 +86,7 @@ class Trainer:
         }
 
         self.settings = {name: value for name, value in asdict(options).items() if name not in FREE_ON_RESUME}
-        identity = self.settings | {"set of events": data.fingerprint}
+        identity = self.settings | {"set of events": data.fingerprint + objective.fingerprint}
         self.state = RunState(options.out, identity, objective, self.optimizers)
 
     def say(self, message: str) -> None:
@@ -94,11 +96,15 @@ class Trainer:
     def batches(self, draw: Draw, augment: AugmentConfig) -> list[Batch]:
         """This process's share of a draw, in pieces that fit in memory."""
         mine = self.data.share(draw, self.accelerator.process_index, self.accelerator.num_processes)
-        return [
-            (part, self.objective.prepare(events, origin, EventRandom(part.ticket, self.options.seed, 1)))
-            for piece in self.data.cut(mine, self.micro_tokens)
-            for events, origin, part in self.data.load(piece, augment)
-        ]
+        batches: list[Batch] = []
+        for piece in self.data.cut(mine, self.micro_tokens):
+            by_source = [
+                (part, self.objective.prepare(events, origin, EventRandom(part.ticket, self.options.seed, 1)))
+                for events, origin, part in self.data.load(piece, augment)
+            ]
+            joins = len(by_source) > 1 and self.objective.model.backbone.joins_inputs
+            batches += [_joined(by_source)] if joins else by_source
+        return batches
 
     def step_batches(self, step: Step) -> list[Batch]:
         augment = self.options.augment
@@ -128,8 +134,10 @@ class Trainer:
         losses = []
         for index, (part, arrays) in enumerate(batches):
             with self.accelerator.no_sync(self.parallel) if index < len(batches) - 1 else nullcontext():
+                # DistributedDataParallel would move a dict's tensors, and offsets must stay on the host.
+                batch = MappingProxyType(as_tensors(arrays, self.device))
                 with autocast(self.device, self.options.precision):
-                    per_event, metrics = self.parallel(as_tensors(arrays, self.device), step.stage)
+                    per_event, metrics = self.parallel(batch, step.stage)
                 (per_event[: len(part)].sum() * scale).backward()
             losses.append(per_event.detach()[: len(part)])
             tallies = {name: tallies.get(name, 0) + sums * bool(len(part)) for name, sums in metrics.items()}
@@ -301,6 +309,18 @@ class Trainer:
         self.accelerator.wait_for_everyone()
         for tracker in self.accelerator.trackers:
             tracker.finish()
+
+
+def _joined(batches: Sequence[Batch]) -> Batch:
+    """One pass for several data sets. A pass for each would be mostly overhead."""
+    draws, parts = zip(*batches, strict=True)
+    arrays = {
+        name: offsets_from_counts(np.concatenate([np.diff(part[name]) for part in parts]))
+        if name.endswith("offsets")
+        else np.concatenate([part[name] for part in parts])
+        for name in parts[0]
+    }
+    return Draw(np.concatenate([d.index for d in draws]), np.concatenate([d.ticket for d in draws])), arrays
 
 
 def _without_folders(settings: Mapping[str, Any]) -> dict[str, Any]:

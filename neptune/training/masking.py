@@ -15,6 +15,7 @@ from neptune.events.frames import GROUP_SPEED_M_PER_NS
 from neptune.events.ragged import owners
 from neptune.events.random import EventRandom
 from neptune.models.model import Model
+from neptune.models.points import make_points
 from neptune.models.tokenizer import Groups
 from neptune.models.transformer import PointTransformer
 from neptune.ops.segments import OneEvent
@@ -33,14 +34,16 @@ _GUESSES = 81
 class MaskConfig:
     """What the encoder is denied."""
 
-    kind: Literal["spatial", "temporal", "spatio-temporal"] = "temporal"
-    """Which coordinates of a masked point are hidden."""
-    ratio: float = 0.75
-    """The chance that a point is masked. With no time left, nothing says which way a track went."""
+    kind: Literal["points", "spatial", "temporal", "spatio-temporal"] | None = None
+    """Whole points, or some coordinates of them. The default is points, or temporal for a network without a fit."""
+    ratio: float | None = None
+    """The chance that a point is masked. The default is 0.25 for points, and otherwise 0.75."""
 
     def __post_init__(self) -> None:
-        if not 0 < self.ratio <= 1:
+        if self.ratio is not None and not 0 < self.ratio <= 1:
             raise NeptuneError(f"mask.ratio must be above 0 and at most 1, got {self.ratio}.")
+        if self.kind == "points" and self.ratio == 1:
+            raise NeptuneError("mask.ratio 1 would leave no point to fit. Lower it, or choose another mask.kind.")
 
 
 class MaskedPoints(Objective):
@@ -50,15 +53,15 @@ class MaskedPoints(Objective):
     units: Tensor
     guesses: Tensor
 
-    def __init__(self, model: Model, config: MaskConfig) -> None:
+    def __init__(self, model: Model, kind: str, ratio: float = 0.75) -> None:
         super().__init__(model)
-        self.config = config
+        self.ratio = ratio
         width = self.backbone.config.width
         paper = self.backbone.config.tokenizer == "paper"
         # In km and µs the loss is quadratic for every miss, so that unpredictable noise hits dominate it.
         units = [1e3, 1e3, 1e3, 1e3 * GROUP_SPEED_M_PER_NS] if paper else [50.0] * 4
         self.register_buffer("units", torch.tensor(units))
-        self.register_buffer("axes", torch.tensor(_AXES[config.kind], dtype=torch.bool))
+        self.register_buffer("axes", torch.tensor(_AXES[kind], dtype=torch.bool))
         self.register_buffer("guesses", torch.linspace(-400, 400, _GUESSES))
         self.stand_in = nn.Parameter(torch.randn(4) if paper else torch.zeros(4))
         # A stand-in alone could be mistaken for a real coordinate. The paper has no marker.
@@ -71,13 +74,14 @@ class MaskedPoints(Objective):
         return self.model.backbone
 
     def prepare(self, events: Events, origin: np.ndarray, random: EventRandom) -> Mapping[str, np.ndarray]:
-        points = dict(self.backbone.inputs(events))
+        # Which points are lonely depends on the coordinates that will be hidden.
+        points = make_points(events, self.backbone.config, self.backbone.medium, keep_all=True)
         offsets = points.pop("offsets")
         # Points come in time order, and sampling starts at the first.
         shuffled = np.argsort(owners(offsets) + random.uniform(offsets))
         batch = {name: values[shuffled] for name, values in points.items()}
         decoys = random.uniform(4 * offsets).astype(np.float32).reshape(-1, 4) * _DECOY_SPREAD_M + _DECOY_M
-        return batch | {"offsets": offsets, "masked": random.uniform(offsets) < self.config.ratio, "decoys": decoys}
+        return batch | {"offsets": offsets, "masked": random.uniform(offsets) < self.ratio, "decoys": decoys}
 
     def reconstruct(self, batch: Mapping[str, Tensor]) -> tuple[Tensor, Groups, OneEvent]:
         """(M, 4) the regressed coordinates, in `units`."""

@@ -36,6 +36,9 @@ def labelled_batch(model: Model, events: Events, origin: np.ndarray) -> dict[str
 
 
 class Objective(nn.Module, ABC):
+    fingerprint = ""
+    """Of any events that the objective reads itself. A run resumes only with the same."""
+
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model = model
@@ -76,21 +79,26 @@ class Supervised(Objective):
     def label_weights(self, stage: Stage) -> Tensor:
         """With `adaptive`, a label that is already well predicted is weighted up, so that hard ones do not drown it."""
         weights = [stage.label_weights.get(target.label, target.weight) for target in self.model.targets]
-        return self.squared_errors.new_tensor(weights) * self.squared_errors.clamp(1e-6, 1).rsqrt()
+        return (
+            torch.tensor(weights).to(self.squared_errors.device, non_blocking=True)
+            * self.squared_errors.clamp(1e-6, 1).rsqrt()
+        )
 
     def forward(self, batch: Mapping[str, Tensor], stage: Stage) -> Losses:
         event_weight = (batch["event_weight"] / self.mean_event_weight).float()
-        heads = self.model.require_predictor().heads
+        predictor, encoding = self.model.require_predictor(), self.model.backbone(batch)
+        heads = predictor.heads
         total, score = torch.zeros_like(event_weight), torch.zeros_like(event_weight)
         metrics = {}
         for index, (head, answer, weight) in enumerate(
-            zip(heads, self.model(batch), self.label_weights(stage), strict=True)
+            zip(heads, predictor(encoding), self.label_weights(stage), strict=True)
         ):
             truth = batch[f"truth_{index}"]
             known = truth.isfinite().all(1)
             # NaN times zero would still poison the gradient.
             truth, counted = torch.where(known[:, None], truth, 0), event_weight * known
-            total = total + weight * counted * head.loss(answer.estimate, answer.log_width, truth, stage.loss)
+            loss = head.loss(*answer, truth, stage.loss) + head.guidance(encoding, *answer, truth)
+            total = total + weight * counted * loss
             with torch.no_grad():
                 scores = head.score(answer.estimate, truth)
                 score += head.target.weight * scores * known

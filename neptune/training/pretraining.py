@@ -1,6 +1,6 @@
 """Pretraining an encoder on unlabelled events."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from neptune.errors import NeptuneError
 from neptune.models.model import Model
@@ -9,6 +9,7 @@ from neptune.models.transformer import PointTransformer
 from neptune.training import setup
 from neptune.training.config import TrainOptions
 from neptune.training.data import TrainingData
+from neptune.training.holdout import HeldOutPoints
 from neptune.training.loop import Trainer, start_accelerator
 from neptune.training.masking import MaskConfig, MaskedPoints
 
@@ -29,13 +30,19 @@ def pretrainer(options: PretrainOptions) -> Trainer:
     detector = setup.model_detector(stores)
     backbone = setup.new_backbone(preset, options, detector)
     assert isinstance(backbone, PointTransformer)
-    backbone.set_readout(averaged=True)
+    fits = backbone.config.fit_steps > 0
+    mask = replace(options.mask, kind=options.mask.kind or ("points" if fits else "temporal"))
+    if mask.kind == "points" and not fits:
+        raise NeptuneError("mask.kind points trains the network's fit, and this one has none. Choose another kind.")
+    backbone.set_readout(averaged=mask.kind != "points")
     sources = setup.map_stores(accelerator, stores, (), backbone)
     data = TrainingData(sources, None, options.data_weights, detector, backbone.cost, options.seed)
     backbone.fit_scaling(setup.scaling_sample(data, options)[0][0])
     model = Model(backbone, detector)
     model.provenance = {"command": "pretrain", "preset": options.preset or setup.DEFAULT_PRESET}
-    return Trainer(accelerator, MaskedPoints(model, options.mask), data, options)
+    ratio = () if mask.ratio is None else (mask.ratio,)
+    objective = HeldOutPoints(model, *ratio) if mask.kind == "points" else MaskedPoints(model, str(mask.kind), *ratio)
+    return Trainer(accelerator, objective, data, replace(options, mask=mask))
 
 
 def pretrain(options: PretrainOptions) -> Model:

@@ -57,7 +57,8 @@ class RunState:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         staged = self.path.with_suffix(".partial")
         metadata = {"settings": json.dumps(self.settings), "position": json.dumps(asdict(self.position))}
-        save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, staged, metadata)
+        # Copies, since an objective may hold one model under two names, which safetensors refuses.
+        save_file({name: tensor.contiguous().clone() for name, tensor in tensors.items()}, staged, metadata)
         with staged.open("rb+") as file:
             os.fsync(file.fileno())  # A node that loses power must not keep the name without the bytes.
         staged.replace(self.path)

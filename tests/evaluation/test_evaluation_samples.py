@@ -13,7 +13,7 @@ from neptune.evaluation.convention import check_directions
 from neptune.evaluation.dead_modules import dead_from_occupancy, find_dead_modules
 from neptune.evaluation.forest import assign_folds, forest_test
 from neptune.evaluation.inspection import inspect
-from neptune.evaluation.noise_rate import ISOLATION_M, NoiseMeter, estimate_noise_rate
+from neptune.evaluation.noise_rate import estimate_noise_rate
 from neptune.evaluation.summaries import hit_summaries
 from neptune.evaluation.survey import survey
 from neptune.events import Detector, Events, write_store
@@ -23,6 +23,7 @@ from neptune.events.ragged import offsets_from_counts
 from neptune.readers import read_events
 from neptune.shifts.hits import edit_hits
 from neptune.shifts.noise import add_noise
+from neptune.shifts.noise_meter import ISOLATION_M, NoiseMeter
 from toy import toy_events
 
 

@@ -29,8 +29,8 @@ def events():
     return Events.concatenate([toy_events(5), toy_events(2, seed=1, reach_m=250)])
 
 
-def assert_close(a, b):
-    np.testing.assert_allclose(numbers(a), numbers(b), rtol=2e-4, atol=2e-3)
+def assert_close(a, b, rtol=2e-4):
+    np.testing.assert_allclose(numbers(a), numbers(b), rtol=rtol, atol=2e-3)
 
 
 def test_an_answer_does_not_depend_on_the_batch(model, events):
@@ -51,7 +51,8 @@ def test_hit_order_clock_and_frame_change_nothing_but_the_coordinates(model, eve
     for axis, shift in (("z", 1948.07), ("t", -1e9)):
         for name in (f"vertex_{axis}", f"vertex_{axis}_lower", f"vertex_{axis}_upper"):
             table = table.set_column(table.column_names.index(name), name, [table[name].to_numpy() + shift])
-    assert_close(table, model.predict(events))
+    # Another frame rounds float32 positions otherwise, which an untrained fit magnifies to centimetres.
+    assert_close(table, model.predict(events), rtol=1e-3)
 
 
 def test_an_event_without_hits_gets_a_row_and_a_status(model):

@@ -9,7 +9,7 @@ from neptune.events.detector import builtin_icecube
 from neptune.events.random import EventRandom
 from neptune.shifts.augment import AugmentConfig, augment
 from neptune.shifts.hits import NewHits, edit_hits
-from neptune.shifts.noise import add_noise
+from neptune.shifts.noise import add_noise, expected_noise_hits
 from toy import toy_events
 
 
@@ -74,7 +74,7 @@ def test_editing_equals_sorting_by_hand(spread_ns):
 
 def test_augmentation_drops_whole_modules_and_shifts_their_clocks():
     events = toy_events(300)
-    config = AugmentConfig(max_noise_hz=0, module_dropout=0.4, jitter_ns=6)
+    config = AugmentConfig(max_noise_hz=0, module_dropout=0.4, jitter_ns=6, rough_share=0)
     changed = augment(events, config, EventRandom(events.event_id, 0))
     assert changed.num_hits.sum() / events.num_hits.sum() == pytest.approx(0.81, abs=0.04)
     delays = []
@@ -84,6 +84,23 @@ def test_augmentation_drops_whole_modules_and_shifts_their_clocks():
             assert np.ptp(delay) < 0.01
             delays.append(delay[0])
     assert np.std(delays) == pytest.approx(6 / np.sqrt(3), rel=0.12)
+
+
+def test_augmentation_adds_its_mean_of_noise_and_bursts():
+    events = toy_events(600)
+    config = AugmentConfig(max_noise_hz=200, burst_hz=100, module_dropout=0)
+    added = augment(events, config, EventRandom(events.event_id, 0)).num_hits.sum() - events.num_hits.sum()
+    # Four in five events have noise, half of those have bursts, and a burst has six hits.
+    mean_hz = 0.8 * (200 / 2 + 0.5 * 100 / 2 * 6)
+    assert added == pytest.approx(expected_noise_hits(events, mean_hz, "readout").sum(), rel=0.12)
+
+
+def test_rough_events_have_six_times_the_jitter():
+    events = toy_events(300)
+    config = AugmentConfig(max_noise_hz=0, module_dropout=0, jitter_ns=1, rough_share=1)
+    changed = augment(events, config, EventRandom(events.event_id, 0))
+    before, after = (e.time[np.lexsort((e.time, e.sensor, e.event_index))] for e in (events, changed))
+    assert np.std(after - before) == pytest.approx(6 / np.sqrt(3), rel=0.12)
 
 
 def test_noise_command_keeps_labels_and_needs_the_whole_detector(tmp_path, cli, refusal):

@@ -27,7 +27,7 @@ METHODS = [
     {"name": "Supervised"},
     {"name": "Pretrained", "pretrain": {}, "augment": True},
     {"name": "Oracle", "oracle": True},
-    {"name": "Line fit", "linefit": True, "clean": True},
+    {"name": "Line fit", "fit": "linefit", "clean": True},
 ]
 
 
@@ -162,7 +162,7 @@ def test_a_medium_is_simulated_anew(tmp_path):
         ({"finetune": {"steps": 5}}, {}, "sets steps"),
         ({"finetune": {"clip": -1}}, {}, "'M': --clip must be positive"),
         ({"finetune": {"preset": "hexcnn"}, "pretrain": {}}, {}, "no tokens"),
-        ({"linefit": True, "oracle": True}, {}, "mixes"),
+        ({"fit": "linefit", "oracle": True}, {}, "mixes"),
         ({}, {"labels": [1000]}, "needs 1,000"),
         ({}, {"shifts": [Scenario(name="S", shift={"noise": 1})]}, "'S'.*noise"),
         ({}, {"shifts": [Scenario(name="S", medium={"scattering": 1.1})]}, "new simulation"),

@@ -29,6 +29,7 @@ from neptune.training import state
 from neptune.training.config import Stage
 from neptune.training.finetuning import FinetuneOptions, finetune, finetuner
 from neptune.training.loop import Trainer
+from neptune.training.masking import MaskConfig
 from neptune.training.pretraining import PretrainOptions, pretrain, pretrainer
 from neptune.training.schedule import plan_steps
 from toy import toy_events
@@ -101,8 +102,9 @@ def test_training_learns_through_noise(options):
     assert errors[1] < min(0.7 * errors[0], np.radians(12))
 
 
-def test_pretraining_beats_the_constant_guess(store, tmp_path):
+def test_masking_beats_the_constant_guess(store, tmp_path):
     settings = {"preset": "tiny", "steps": 200, "batch_events": 16, "augment": AugmentConfig(enabled=False)}
+    settings["mask"] = MaskConfig(kind="temporal")
     pretrain(PretrainOptions(data=[str(store.path)], out=tmp_path / "encoder", **settings))
     last = json.loads((tmp_path / "encoder/log.jsonl").read_text().splitlines()[-1])
     assert last["validation_loss"] < 0.9 * last["validation_constant_guess_loss"]
@@ -122,16 +124,12 @@ def test_expansion_starts_as_the_identity_and_keeps_the_old_weights(options, enc
     old = neptune.load_model(encoder)
     grown = finetuner(options(pretrained=str(encoder))).objective.model
     assert len(grown.backbone.blocks) == len(old.backbone.blocks) + 1
-    grown.backbone.set_readout(averaged=True)
     np.testing.assert_array_equal(grown.embed(events[:9]), old.embed(events[:9]))
 
     chosen = options(pretrained=str(encoder))
     finetune(chosen)
     before, after = weights(encoder), weights(chosen.out)
-    assert {name for name in before if not torch.equal(before[name], after[name])} == {
-        "backbone.norm.weight",
-        "backbone.norm.bias",
-    }
+    assert {name.split(".")[1] for name in before if not torch.equal(before[name], after[name])} == {"norm", "readout"}
     assert after[f"backbone.blocks.{len(old.backbone.blocks)}.mlp_out.weight"].any()
 
 

@@ -7,8 +7,9 @@ from neptune.events.ragged import owners
 from neptune.events.random import EventRandom
 from neptune.models.frame import to_model_frame
 from neptune.models.model import as_tensors
+from neptune.shifts.noise import add_noise
 from neptune.training.config import Stage
-from neptune.training.masking import MaskConfig, MaskedPoints
+from neptune.training.masking import MaskedPoints
 from toy import toy_events
 from untrained import SMALL_PAPER, untrained
 
@@ -17,7 +18,7 @@ KINDS = ["spatial", "temporal", "spatio-temporal"]
 
 def masked_batch(kind, ratio, preset="tiny", bright=True):
     model = untrained(preset, task=None, **(SMALL_PAPER if preset == "paper" else {}))
-    objective = MaskedPoints(model, MaskConfig(kind=kind, ratio=ratio)).eval()
+    objective = MaskedPoints(model, kind, ratio).eval()
     parts = [toy_events(4, reach_m=30), *[toy_events(2, reach_m=300)] * bright]
     events = to_model_frame(Events.concatenate(parts), np.zeros(3))
     arrays = objective.prepare(events, np.zeros(3), EventRandom(np.arange(len(events)), 0))
@@ -52,12 +53,15 @@ def test_no_gradient_reaches_a_hidden_coordinate_of_the_papers_sampled_tokens(ki
 
 
 def test_features_do_not_say_where_or_when_a_point_is():
-    backbone, events = untrained().backbone, toy_events(1)
+    objective, events = MaskedPoints(untrained(task=None), "temporal"), add_noise(toy_events(1), 1000)
     sensor, time = events.sensor.copy(), events.time
-    moved = sensor == sensor[3]
+    moved = sensor == sensor[events.charge.argmax()]
     sensor[moved], time[moved] = 0, time[moved] + 7000
     other = Events.from_hits(events.detector, events.offsets, sensor, time, events.charge)
-    before, after = (backbone.inputs(to_model_frame(e, np.zeros(3)))["features"] for e in (events, other))
+    before, after = (
+        objective.prepare(to_model_frame(e, np.zeros(3)), np.zeros(3), EventRandom([0], 0))["features"]
+        for e in (events, other)
+    )
     np.testing.assert_array_equal(np.unique(before, axis=0), np.unique(after, axis=0))
 
 

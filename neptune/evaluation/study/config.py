@@ -7,13 +7,14 @@ from typing import Any, Literal, TypeVar
 
 from neptune.errors import NeptuneError
 from neptune.evaluation.study.cleaning import CleaningConfig
+from neptune.fits.config import Method as FitMethod
 from neptune.readers import ReadOptions
 from neptune.settings import from_values
 
 Settings = TypeVar("Settings")
 _MEDIUM = "medium."
 _SET_BY_STUDY = {"data", "out", "task", "seed", "steps", "epochs", "batch_events", "batch_tokens", "pretrained"}
-_SET_BY_STUDY |= {"select", "split", "shard", "data_weights", "events", "particles"}
+_SET_BY_STUDY |= {"select", "split", "shard", "data_weights", "events", "particles", "unlabeled"}
 
 
 def checked(kind: type[Settings], given: Mapping[str, Any], name: str, **ours: Any) -> Settings:
@@ -45,15 +46,23 @@ class Method:
     """Options of `neptune pretrain`, on top of the study's `training`. {} pretrains with the defaults."""
     pretrain_on: Literal["data", "simulation"] = "data"
     """Whose unlabelled events to pretrain on."""
+    unlabeled: bool = False
+    """Finetune with `--unlabeled`, on the data's unlabelled events."""
     checkpoints: list[str] = field(default_factory=list)
     """Finished models to stress, in place of training. Several count as the seeds of one method."""
-    linefit: bool = False
-    """Use the line fit, in place of training."""
+    fit: FitMethod | None = None
+    """A method of `neptune fit`, in place of training."""
+    likelihood: dict[str, Any] = field(default_factory=dict)
+    """That fit's options. Its tables are by default those that made the simulation."""
+    only: list[str] = field(default_factory=list)
+    """The names of the shifts to run it under. By default all."""
 
     def __post_init__(self) -> None:
-        trains = self.augment or self.oracle or bool(self.finetune) or self.pretrain is not None
-        if trains + bool(self.checkpoints) + self.linefit > 1:
-            raise NeptuneError(f"The method {self.name!r} mixes training, checkpoints and linefit. Keep one of them.")
+        trains = self.augment or self.oracle or self.unlabeled or bool(self.finetune) or self.pretrain is not None
+        if trains + bool(self.checkpoints) + bool(self.fit) > 1:
+            raise NeptuneError(f"The method {self.name!r} mixes training, checkpoints and fit. Keep one of them.")
+        if self.likelihood and self.fit in (None, "linefit"):
+            raise NeptuneError(f"The method {self.name!r} has no likelihood to set. Give fit: track or cascade.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,6 +154,8 @@ class StudyOptions(ReadOptions):
             raise NeptuneError(
                 "The study has no shifts. List some, as in shifts: [{name: Noise, shift: {noise_hz: 100}}]."
             )
+        if unknown := {name for method in self.methods for name in method.only} - {shift.name for shift in self.shifts}:
+            raise NeptuneError(f"A method is only for {min(unknown)!r}, which is not the name of a shift.")
         for key in ("methods", "shifts"):
             names = [entry.name for entry in getattr(self, key)]
             if repeated := [name for name in names if names.count(name) > 1]:

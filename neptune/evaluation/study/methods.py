@@ -3,7 +3,7 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,8 @@ from neptune.evaluation.study.samples import Domain, Samples
 from neptune.evaluation.study.work import Work
 from neptune.events import Events
 from neptune.events.mapped import CACHE_VARIABLE
-from neptune.fits.linefit import line_fit
+from neptune.fits.config import LikelihoodConfig
+from neptune.fits.methods import fitter
 from neptune.models.checkpoint import load_model
 from neptune.models.presets import find_preset
 from neptune.progress import note
@@ -54,14 +55,16 @@ def _checkpoint_run(name: str) -> Run:
     return Run(digest.hexdigest(), partial(_loaded, name))
 
 
-def fixed_runs(method: Method, function: Predict | None) -> list[Run]:
+def fixed_runs(method: Method, function: Predict | None, simulation: Mapping[str, Any]) -> list[Run]:
     """The runs of a method that needs no training, and otherwise none."""
     if function is not None:
-        if method != Method(name=method.name, clean=method.clean):
+        if method != Method(name=method.name, clean=method.clean, only=method.only):
             raise NeptuneError(f"The method {method.name!r} is a function, so only clean applies. Drop its other keys.")
         return [Run(None, lambda: function)]
-    if method.linefit:
-        return [Run("linefit", lambda: line_fit)]
+    if method.fit:
+        medium = {name: simulation[name] for name in ("tables", "efficiency") if name in simulation}
+        config = checked(LikelihoodConfig, medium | method.likelihood, f"The method {method.name!r}")
+        return [Run([method.fit, asdict(replace(config, workers=None))], partial(fitter, method.fit, config))]
     return [_checkpoint_run(name) for name in method.checkpoints]
 
 
@@ -92,24 +95,32 @@ class Recipe:
 
     def run(self, simulation: Domain, data: Domain, labels: int, seed: int) -> Run:
         """Labels come from `simulation`, unless this is an oracle."""
-        method, encoder = self.method, None
+        method, inputs = self.method, {}
         if self.pretraining is not None:
             domain = data if method.pretrain_on == "data" else simulation
             unlabelled = self.samples.sample(domain, "unlabelled", self.study.unlabelled_events, method.clean)
-            encoder = self._training("encoder", pretrain, replace(self.pretraining, seed=seed), unlabelled, None)
-        labelled = self.samples.sample(data if method.oracle else simulation, "labelled", labels, method.clean)
-        model = self._training("model", finetune, replace(self.finetuning, seed=seed), labelled, encoder)
-        return Run(model, lambda: _loaded(model.result()), (model,) if encoder is None else (encoder, model))
+            inputs["pretrained"] = self._training("encoder", pretrain, self.pretraining, seed, {"data": unlabelled})
+        encoders = tuple(inputs.values())
+        if method.unlabeled:
+            inputs["unlabeled"] = self.samples.sample(data, "unlabelled", self.study.unlabelled_events, method.clean)
+        inputs["data"] = self.samples.sample(data if method.oracle else simulation, "labelled", labels, method.clean)
+        model = self._training("model", finetune, self.finetuning, seed, inputs)
+        return Run(model, lambda: _loaded(model.result()), (*encoders, model))
 
-    def _training(self, kind: str, train: Callable[[Any], Any], options: Any, events: Work, start: Work | None) -> Work:
+    def _training(
+        self, kind: str, train: Callable[[Any], Any], options: Any, seed: int, inputs: dict[str, Work]
+    ) -> Work:
+        """`inputs` are the options that name other work."""
+        options = replace(options, seed=seed)
+
         def make(path: Path) -> None:
-            inputs = {"data": str(events.result())} | ({} if start is None else {"pretrained": str(start.result())})
+            paths = {name: str(work.result()) for name, work in inputs.items()}
             note(f"Training the {kind} of {self.method.name!r}, seed {options.seed}.")
             # Arrow copies of every shifted sample would otherwise pile up in the user's home.
             cache = path.with_name("arrow")
             with patch.dict(os.environ, {CACHE_VARIABLE: str(cache)}):
-                train(replace(options, out=path, **inputs))
+                train(replace(options, out=path, **paths))
             shutil.rmtree(cache, ignore_errors=True)
 
         settings = {name: value for name, value in asdict(options).items() if name not in FREE_ON_RESUME}
-        return Work.named(self.study.out, kind, [settings, events, start], make)
+        return Work.named(self.study.out, kind, [settings, inputs], make)

@@ -40,14 +40,14 @@ def _plan(options: StudyOptions, functions: Mapping[str, Predict]) -> Iterator[_
     if not methods:
         raise NeptuneError("The study has no methods. List some, as in methods: [{name: Supervised}].")
     samples = Samples(options)
-    fixed = {method.name: fixed_runs(method, functions.get(method.name)) for method in methods}
+    fixed = {method.name: fixed_runs(method, functions.get(method.name), options.simulation) for method in methods}
     recipes = {method.name: Recipe(method, samples) for method in methods if not fixed[method.name]}
     for scenario in options.shifts:
         simulation = samples.domain(f"The simulation of {scenario.name!r}", scenario.baseline, {})
         strengths: list[float | None] = [*sorted(scenario.strengths)] or [None]
         for strength in strengths:
             data = samples.domain(f"The shift {scenario.name!r}", *scenario.at(strength))
-            for method in methods:
+            for method in (method for method in methods if scenario.name in (method.only or [scenario.name])):
                 tests = [samples.sample(side, "test", options.test_events, method.clean) for side in (simulation, data)]
                 if fixed[method.name]:
                     yield _Case(scenario.name, strength, method.name, None, fixed[method.name], *tests)
