@@ -2,11 +2,11 @@
 
 Each source is surrounded by shells of randomly placed modules. Pooling a whole shell can hide errors that depend on
 direction, so each shell is also cut into six sectors: ahead of the source or behind it, and above, level or below.
+In anisotropic ice the first cut is along the flow or across it instead.
 """
 
 import argparse
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -114,7 +114,10 @@ def compare_source(
         yields, times = table_hits(table, tables.tilt, modules, points, depths / LIGHT_SPEED, direction, 40)
         delays, weights = times - earliest[:, None, None], np.broadcast_to(yields[..., None], times.shape)
 
-        sector = 3 * ((along if is_track else sight @ direction) > 0) + np.digitize(sight[:, 2], [-1 / 3, 1 / 3])
+        side = (along if is_track else sight @ direction) > 0
+        if medium.anisotropy is not None:
+            side = np.cos(2 * (np.arctan2(sight[:, 1], sight[:, 0]) - medium.anisotropy.flow_azimuth)) > 0
+        sector = 3 * side + np.digitize(sight[:, 2], [-1 / 3, 1 / 3])
         for low, high in pairwise(edges):
             shell = (r >= low) & (r < high)
             for number, chosen in enumerate([shell, *(shell & (sector == i) for i in range(6))]):
@@ -176,14 +179,13 @@ def main() -> None:
     parser.add_argument("--tables", help="a folder of tables; by default the shipped ones of --ice")
     parser.add_argument("--sources", type=int, default=20, help="showers, and as many muons")
     parser.add_argument("--photons", type=float, default=2e6, help="for each source")
-    parser.add_argument("--isotropic", action="store_true", help="drop the ice's anisotropy, which tables do not hold")
+    parser.add_argument("--uncorrected", action="store_true", help="leave out the correction for birefringence")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--plot", type=Path, help="a picture to write")
     args = parser.parse_args()
     medium = load_medium(args.ice)
-    if args.isotropic:
-        medium = replace(medium.simplified(), tilt=medium.tilt)
-    rows = compare(medium, load_tables(args.tables or args.ice), args.sources, args.photons, args.seed)
+    tables = load_tables(args.tables or args.ice).with_corrections(birefringence=not args.uncorrected, tilt=True)
+    rows = compare(medium, tables, args.sources, args.photons, args.seed)
     report(rows)
     if args.plot:
         plot(rows, medium.name, args.plot)

@@ -32,8 +32,12 @@ _CORE_M, _CORE_NS = 300.0, 1500.0
 _STARTS = 6
 _ROUGH = Stage(jitter_ns=25.0, stray_share=0.05, stray_ns=200.0, model_error=0.5, steps=12, tolerance=1.0, grain_pe=1.0)
 _CLOSER = Stage(jitter_ns=8.0, stray_share=0.01, stray_ns=100.0, model_error=0.3, steps=20, tolerance=0.3, grain_pe=0.5)
-_FINAL = Stage(jitter_ns=0.0, stray_share=0.002, stray_ns=50.0, steps=100, tolerance=0.005, grain_pe=0.1)
-_ERROR_FACTOR, _ANGLE_FLOOR_DEG, _ENERGY_FLOOR, _DEPTH_SPREAD_M = 1.0, 0.0, 0.0, 0.45
+_FINAL = Stage(jitter_ns=0.0, stray_share=5e-4, stray_ns=50.0, steps=100, tolerance=0.005, grain_pe=0.1)
+_SHOWER_M, _BLUR_NS = 4.0, 3.5
+"""Twice the spread of a shower's light along its axis, and the jitter that this amounts to."""
+_ANGLE_FACTOR, _ENERGY_FACTOR, _VERTEX_FACTOR = 1.28, 1.1, 1.65
+"""On Fisher's errors, which know neither the spread of charges nor false minima. From photon-engine showers."""
+_ANGLE_FLOOR_DEG, _ENERGY_FLOOR, _DEPTH_SPREAD_M = 1.5, 0.01, 0.45
 _RESOLVED_M, _RESOLVED_GAIN = 10.0, 10.0
 """Two cascades this far apart, and this much likelier than one, are two showers and not the length of one."""
 
@@ -66,8 +70,7 @@ class CascadeFit:
         self.model, self.seen, config, positions = model, seen, model.config, model.positions
         pulses = seen.pulses
         near = np.linalg.norm(positions[pulses.module] - seen.line.position, axis=1) < _CORE_M
-        near &= seen.trusted & (np.abs(pulses.time - seen.line.time) < _CORE_NS)
-        self._core = pulses.where(near if near.any() else ~near).firsts()
+        self._core = seen.around_line(np.where(near, _CORE_NS, 0.0)).firsts()
         self._vertex = _centre(self._core, self._core.charge**1.5, positions)
         self._time = _start_time(self._core, positions, self._vertex)
 
@@ -78,7 +81,7 @@ class CascadeFit:
         noise = seen.noise_per_ns(config.noise_hz, np.linalg.norm(positions - self._vertex, axis=1))
         lit = self._firsts.module
         self.surface = Surface(model.showers, Readings(lit, *bins, seen.dark(lit), begin, end - begin, noise))
-        self.final = _FINAL._replace(jitter_ns=config.jitter_ns, model_error=config.model_error)
+        self.final = _FINAL._replace(jitter_ns=math.hypot(config.jitter_ns, _BLUR_NS), model_error=config.model_error)
 
     def _seed(self, vertex: np.ndarray, time: float, direction: np.ndarray) -> np.ndarray:
         return self.surface.scaled_to(hypothesis(vertex, time, direction), self._core.module, self._core.charge)
@@ -96,15 +99,21 @@ class CascadeFit:
         closer = lowest([surface.minimum(aimed(rough, direction), ONE, _CLOSER) for direction in directions])
         return surface.minimum(closer.source, ONE, self.final)
 
-    def double(self, single: Minimum) -> Minimum:
-        """The better of two cascades and the one that seeds them."""
+    def double(self, single: Minimum) -> tuple[Minimum, float]:
+        """The better of two cascades and the one that seeds them, and its gain in ln L over any single shower.
+
+        Two points fit a bright shower better than one, merely by its length. So the gain is counted from the likelier
+        of a point and of two equal halves at a shower's length.
+        """
         source, surface = single.source, self.surface
-        short = surface.minimum(_split(source, 4.0, 0.0, 0.0), TWO, self.final)
+        stretched = surface.minimum(_split(source, _SHOWER_M, 0.0, 0.0), ONE, self.final)
+        short = surface.minimum(stretched.source, TWO, self.final)
         seeds = [_split(source, 25.0, 0.0, 0.0), _split(source, 50.0, 2.0, 1.0), _split(source, 50.0, -2.0, 1.0)]
         rough = [surface.minimum(seed, TWO, _ROUGH).source for seed in self._seeds_from_excess(source)]
         closer = lowest([surface.minimum(seed, TWO, _CLOSER) for seed in seeds + rough])
         candidates = [short, surface.minimum(closer.source, TWO, self.final)]
-        return lowest([single, *(minimum for minimum in candidates if minimum.converged)])
+        best = lowest([single, *(minimum for minimum in candidates if minimum.converged)])
+        return best, max(min(single.cost, stretched.cost) - best.cost, 0.0)
 
     def _seeds_from_excess(self, source: np.ndarray) -> list[np.ndarray]:
         """A second cascade amid the light that one leaves unexplained, after the first or before it."""
@@ -117,10 +126,10 @@ class CascadeFit:
         balance = math.log(firsts.charge.sum() / excess.sum())
         return [_split(aimed(source, sign * offset), length, sign * balance, 1.0) for sign in (1, -1) if length > 20]
 
-    def results(self, best: Minimum, single: Minimum) -> dict[str, float]:
+    def results(self, best: Minimum, gain: float = 0.0) -> dict[str, float]:
         """`DOUBLE_COLUMNS`, relative to the origin and to the first hit."""
         source, readings = best.source, self.surface.readings
-        energy, length, gain = math.exp(source[LOG_ENERGY]), abs(source[SEPARATION]), single.cost - best.cost
+        energy, length = math.exp(source[LOG_ENERGY]), abs(source[SEPARATION])
         share = float(expit(source[BALANCE] * np.sign(source[SEPARATION]))) if length else 1.0
         parameters = TWO if length else ONE
         resolved = length > _RESOLVED_M and gain > _RESOLVED_GAIN
@@ -128,19 +137,19 @@ class CascadeFit:
         # A point stands for the mean depth of a shower's light, and the vertex lies that far before it.
         back = shape * scale * ICE_DENSITY / self.model.tables.density + resolved * (1 - share) * length
         axis = np.append(direction_of(source), 1 / LIGHT_SPEED)
-        sigma = _ERROR_FACTOR * np.sqrt(np.abs(np.diag(best.covariance(parameters))))
+        sigma = np.sqrt(np.abs(np.diag(best.covariance(parameters))))
         names = (*VERTEX, "vertex_t")
         results = dict(zip(names, source[: TIME + 1] - back * axis, strict=True))
-        spreads = np.hypot(sigma[: TIME + 1], _DEPTH_SPREAD_M * axis)
+        spreads = np.hypot(_VERTEX_FACTOR * sigma[: TIME + 1], _DEPTH_SPREAD_M * axis)
         results |= {f"{name}_sigma": spread for name, spread in zip(names, spreads, strict=True)}
 
         charges = readings.charges[readings.charges > 0]
         cost = best.cost + _perfect_cost(charges, gamma_shape(self.final.model_error))
         cost += readings.noise_per_ns * readings.duration * len(readings.dark)
         return results | {
-            "angular_error_68": best.angular_error(parameters, _ERROR_FACTOR, _ANGLE_FLOOR_DEG),
+            "angular_error_68": best.angular_error(parameters, _ANGLE_FACTOR, _ANGLE_FLOOR_DEG),
             "deposited_energy": energy,
-            "deposited_energy_sigma": energy * math.hypot(sigma[LOG_ENERGY], _ENERGY_FLOOR),
+            "deposited_energy_sigma": energy * math.hypot(_ENERGY_FACTOR * sigma[LOG_ENERGY], _ENERGY_FLOOR),
             "fit_log_likelihood": -cost,
             "fit_reduced_likelihood": cost / max(len(charges) - np.count_nonzero(parameters), 1),
             "fit_modules": len(readings.lit),

@@ -48,12 +48,12 @@ def _fit_event(method: str, model: LightModel, seen: Observation | None) -> dict
     fit = TrackFit(model, seen) if method == "track" else CascadeFit(model, seen)
     if len(fit.surface.readings.lit) < MIN_MODULES:
         return TOO_FEW_MODULES
-    best = single = fit.single()
-    if isinstance(fit, CascadeFit) and method == "two-cascade" and np.isfinite(single.cost):
-        best = fit.double(single)
+    best, gain = fit.single(), 0.0
+    if isinstance(fit, CascadeFit) and method == "two-cascade" and np.isfinite(best.cost):
+        best, gain = fit.double(best)
     if not best.converged or not fit.surface.charges(best.source, fit.surface.readings.lit).any():
         return NOT_CONVERGED
-    results = fit.results(best, single) if isinstance(fit, CascadeFit) else fit.results(best)
+    results = fit.results(best, gain) if isinstance(fit, CascadeFit) else fit.results(best)
     return results | dict(zip(DIRECTION_LABELS, direction_of(best.source), strict=True))
 
 

@@ -34,9 +34,7 @@ class LightModel:
                 f"other --tables, or --medium {tables.medium} if the file does not say what surrounds it."
             )
         if not detector.complete:
-            note(
-                f"Only the modules that were hit are known in {detector.name}. Give --geometry to count the dark ones."
-            )
+            note(f"The fit knows only {detector.name}. Give --geometry, so that it counts the dark modules too.")
         self.detector, self.config = detector, config
         self.positions = detector.module_positions - detector.origin
         self.live = np.ones(detector.num_modules, bool)
@@ -92,6 +90,7 @@ class Minimum(NamedTuple):
     cost: float
     converged: bool
     information: np.ndarray
+    gradient: np.ndarray
 
     def covariance(self, free: np.ndarray) -> np.ndarray:
         """(`SIZE`, `SIZE`), of which the fixed parameters' rows mean nothing."""
@@ -139,7 +138,7 @@ class Surface:
         if len(dark):
             cost += shape * np.log1p(self.charges(source, dark) / shape).sum()
         finite = math.isfinite(cost) and np.isfinite(sums).all()
-        return Minimum(source, cost if finite else math.inf, converged and finite, sums[:SIZE])
+        return Minimum(source, cost if finite else math.inf, converged and finite, sums[:SIZE], sums[SIZE])
 
 
 def gamma_shape(model_error: float) -> float:

@@ -60,6 +60,12 @@ class Observation(NamedTuple):
     start: Guess
     """The user's."""
 
+    def around_line(self, reach_ns: np.ndarray) -> Pulses:
+        """The trusted pulses that are each within their reach of the line's time, or else the one nearest to it."""
+        apart = np.abs(self.pulses.time - self.line.time)
+        keep = self.trusted & (apart < reach_ns)
+        return self.pulses.where(keep if keep.any() else np.array([apart.argmin()]))
+
     def noise_per_ns(self, noise_hz: float | None, distance: np.ndarray) -> float:
         """The given rate, or that of the half of the modules with the largest `distance` from the light."""
         if noise_hz is None:

@@ -30,13 +30,15 @@ _SLACK_NS = 1000.0
 """A hit is used if light could link it with the line fit's centre, give or take this."""
 _WINDOW_NS = 4000.0
 _STARTS = 6
-_ROUGH_MODULES, _FINAL_MODULES = 40, 300
+_ROUGH_MODULES, _FINAL_MODULES = 40, 200
+"""The brightest and nearest so many are used."""
 _ROUGH = Stage(jitter_ns=30.0, stray_share=0.1, stray_ns=200.0, steps=12, tolerance=0.3, charge_power=0.3)
 _CLOSER = Stage(jitter_ns=14.0, stray_share=0.05, stray_ns=100.0, steps=15, tolerance=0.1, charge_power=0.6)
 _SHARP = Stage(jitter_ns=5.0, stray_share=0.02, stray_ns=40.0, steps=15, tolerance=0.1, charge_power=0.8)
 _FINAL = Stage(jitter_ns=0.0, stray_share=5e-4, stray_ns=50.0, steps=200, tolerance=0.01, charge_power=0.8)
 _HOP_M, _HOP_RADIANS = 20.0, 0.07
-_ERROR_FACTOR, _ANGLE_FLOOR_DEG = 1.0, 0.0
+_ERROR_FACTOR, _ANGLE_FLOOR_DEG = 0.75, 0.18
+"""The information from a few hits overstates the error. From simulated muons."""
 _DIMMEST = 1.3
 """The light factor of a muon without large losses."""
 
@@ -51,8 +53,7 @@ class TrackFit:
         offsets = model.positions - line.position
         squares = np.einsum("mx,mx->m", offsets, offsets)
         flight_ns = np.sqrt(squares[pulses.module]) / GROUP_SPEED_M_PER_NS
-        used = seen.trusted & (np.abs(pulses.time - line.time) < flight_ns + _SLACK_NS)
-        self._firsts = pulses.where(used if used.any() else ~used).firsts()
+        self._firsts = seen.around_line(flight_ns + _SLACK_NS).firsts()
         beside = squares - (offsets @ line.direction) ** 2 if is_known(line.direction) else squares
         self._noise = seen.noise_per_ns(model.config.noise_hz, beside)
         # Among modules of one or two photoelectrons, those near the line are the least likely to be noise.
@@ -81,6 +82,8 @@ class TrackFit:
         is_aimed, best = is_known(given.direction), self._firsts.where(self._order[:_ROUGH_MODULES])
         count = self.model.config.starts or (1 if is_aimed else _STARTS)
         directions = spread_directions(given.direction if is_aimed else line.direction, count)
+        if len(self._order) > 2 * _ROUGH_MODULES and not self.model.config.starts:
+            directions = directions[: _STARTS // 2]  # With so many hits, the line fit does not point backwards.
         seeds = [self._seed(best, line.position, direction) for direction in directions]
         if is_known(given.position):
             ahead = (line.position - given.position) @ directions[0]
