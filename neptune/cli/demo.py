@@ -27,7 +27,7 @@ class Options:
     """The folder for the events, models, predictions and plot."""
     events: int = 16_000
     """Labelled tracks. There are half as many unlabelled ones, and an eighth as many to test on."""
-    epochs: float = 2
+    epochs: float = 1
     """Passes over the labelled events, for each of the three models."""
     overwrite: bool = False
     """Replace a finished demo."""
@@ -40,17 +40,17 @@ class Options:
 def _commands(options: Options) -> list[str]:
     """The command lines, with paths marked by @."""
     labelled = f"finetune --data @simulation --task direction --epochs {options.epochs:g}"
-    as_paper = "--augment.enabled false"
+    as_paper, masked = "--augment.enabled false", "--mask.kind temporal"
     return [
         f"simulate --kind track --events {options.events} --seed 1 --out @simulation",
         f"simulate --kind track --events {options.events // 2} --seed 2 --out @clean-data",
         f"simulate --kind track --events {options.events // 8} --seed 3 --out @test-simulation",
         f"noise @clean-data --rate_hz {NOISE_HZ} --seed 4 --out @data",
         f"noise @test-simulation --rate_hz {NOISE_HZ} --seed 5 --out @test-data",
-        f"pretrain --data @data --preset tiny --epochs {options.epochs * 2:g} {as_paper} --out @encoder",
+        f"pretrain --data @data --preset tiny --epochs {options.epochs * 2:g} {masked} {as_paper} --out @encoder",
         f"{labelled} --preset tiny {as_paper} --out @supervised",
         f"{labelled} --pretrained @encoder {as_paper} --out @paper",
-        f"{labelled} --pretrained @encoder --out @default",
+        f"{labelled} --preset tiny --unlabeled @data --out @default",
         *(f"predict @{method} @{test} --out @{method}-{test}.parquet" for method in METHODS for test in DOMAINS),
     ]
 

@@ -47,9 +47,9 @@ class FinetuneOptions(TrainOptions):
     pretrained: str | None = None
     """A folder, Hub id or shipped name (neptune-small) to start from. Without it, training starts from scratch."""
     unlabeled: str | None = None
-    """Your real data, whose labels are never read. Noise is matched to it, and the network's fit trains on it too."""
-    unlabeled_weight: float = 1.0
-    """The weight of that self-supervised loss, which doubles the time of a step. 0 only matches the noise."""
+    """Your real data, whose labels are never read. Augmentation is widened until it covers the data's noise."""
+    unlabeled_weight: float = 0.0
+    """Above 0, such as 1, pretraining's loss on that data is kept with this weight. A step takes twice as long."""
     mode: Literal["expand", "full", "probe"] | None = None
     """expand (a transformer's default) freezes it and adds blocks; full trains everything; probe only the heads."""
     new_blocks: int | None = None
@@ -75,6 +75,8 @@ class FinetuneOptions(TrainOptions):
             raise NeptuneError("--new_blocks may not be negative, and --calibration_events must be positive.")
         if not 0 <= self.unlabeled_weight < float("inf"):
             raise NeptuneError(f"--unlabeled_weight may not be negative, got {self.unlabeled_weight}.")
+        if self.unlabeled_weight and self.unlabeled is None:
+            raise NeptuneError("--unlabeled_weight weights a loss on your data. Pass the data as --unlabeled.")
 
 
 def _targets(options: FinetuneOptions, store: EventStore) -> Sequence[Target]:
@@ -208,8 +210,12 @@ def finetuner(options: FinetuneOptions) -> Trainer:
         same_heads = (pretrained.targets, pretrained.head_config) == (model.targets, model.head_config)
         if same_heads and pretrained.require_predictor().prediction.first.in_features == backbone.width:
             predictor.load_state_dict(pretrained.require_predictor().state_dict())
-    if unlabeled is None or not options.unlabeled_weight or not _has_fit_to_train(backbone):
+    if unlabeled is None or not options.unlabeled_weight:
         return Trainer(accelerator, objective, data, options, options.stages)
+    if not _has_fit_to_train(backbone):
+        raise NeptuneError(
+            "--unlabeled_weight trains the fit of tiny or small, and this run trains none. Leave it out."
+        )
     pool = TrainingData(setup.map_stores(accelerator, [unlabeled], (), backbone), None, [], detector, backbone.cost, 0)
     return Trainer(accelerator, WithUnlabeled(objective, pool, options.unlabeled_weight), data, options, options.stages)
 

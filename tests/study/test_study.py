@@ -142,6 +142,19 @@ def test_several_label_counts_and_classification(data, tmp_path):
     assert "against the number of labels" in (tmp_path / "study.html").read_text()
 
 
+def test_unlabelled_data_sets_the_noise_and_a_method_keeps_to_its_shifts(data, tmp_path):
+    shifts = [Scenario(name="Loud", shift={"noise_hz": 2000}), Scenario(name="Quiet", shift={"noise_hz": 10})]
+    methods = [{"name": "Default", "augment": True, "unlabeled": True, "only": ["Loud"]}, METHODS[-1]]
+    rows = run_study(options(data, tmp_path, methods, shifts=shifts, seeds=1))
+    assert [(row.shift, row.method) for row in rows] == [
+        ("Loud", "Default"),
+        ("Loud", "Line fit"),
+        ("Quiet", "Line fit"),
+    ]
+    settings = load_model(tmp_path / rows[0].checkpoints[0]).provenance["settings"]
+    assert settings["augment"]["max_noise_hz"] == pytest.approx(3000, rel=0.2)
+
+
 def test_a_medium_is_simulated_anew(tmp_path):
     scenario = Scenario(name="Dim", vary="medium.efficiency", strengths=[0.2])
     simulation = {"kind": "cascade", "min_energy": 1e4, "max_energy": 1e4, "contained": True, "trigger": "none"}
@@ -163,6 +176,8 @@ def test_a_medium_is_simulated_anew(tmp_path):
         ({"finetune": {"clip": -1}}, {}, "'M': --clip must be positive"),
         ({"finetune": {"preset": "hexcnn"}, "pretrain": {}}, {}, "no tokens"),
         ({"fit": "linefit", "oracle": True}, {}, "mixes"),
+        ({"fit": "track", "likelihood": {"starts": 0}}, {}, "'M': --starts"),
+        ({"only": ["Typo"]}, {}, "not the name of a shift"),
         ({}, {"labels": [1000]}, "needs 1,000"),
         ({}, {"shifts": [Scenario(name="S", shift={"noise": 1})]}, "'S'.*noise"),
         ({}, {"shifts": [Scenario(name="S", medium={"scattering": 1.1})]}, "new simulation"),

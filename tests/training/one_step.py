@@ -11,7 +11,7 @@ from neptune.training.schedule import plan_steps
 
 def one_step(data, folder, processes, micro_batch_tokens=None):
     settings = {"task": "cascade", "preset": "tiny", "clip": 1e9, "micro_batch_tokens": micro_batch_tokens}
-    settings["unlabeled"] = data
+    settings |= {"unlabeled": data, "unlabeled_weight": 1}
     trainer = finetuner(FinetuneOptions(data=[data], out=folder / "model", batch_events=11, **settings))
     assert trainer.accelerator.num_processes == processes
     step = next(plan_steps(trainer.data, trainer.options, trainer.stages, trainer.state.position))

@@ -40,6 +40,7 @@ def folder(tmp_path_factory):
 def options(folder, tmp_path):
     def make(unlabeled, data="simulation", out="model", **changes):
         settings = {"task": "direction", "preset": "tiny", "steps": 3, "batch_events": 8, "out": tmp_path / out}
+        settings["unlabeled_weight"] = 1
         return FinetuneOptions(data=[str(folder / data)], unlabeled=str(folder / unlabeled), **settings | changes)
 
     return make
