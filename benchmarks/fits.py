@@ -193,7 +193,7 @@ def zenith(arguments):
 def speed(arguments):
     """On table-engine showers. The memory is that of the whole command."""
     row("Energy [GeV]", "Method", "Median [°]", "Median ms", "Slowest ms", "Peak MB", header=True)
-    for energy, count in ((1e3, 50), (1e5, 50), (1e7, 10)):
+    for energy, count in ((1e3, 40), (1e5, 40), (1e7, 4)):
         events = table_showers(count, energy, arguments)
         for method in ("cascade", "two-cascade"):
             apply = fitter(method, LikelihoodConfig(tables=arguments.tables, workers=1))
@@ -203,7 +203,7 @@ def speed(arguments):
                 parts.append(apply(events[index]))
                 clock.append(time.process_time())
             with tempfile.TemporaryDirectory() as folder:
-                write_store(Path(folder) / "events", [events[:5]], {})
+                write_store(Path(folder) / "events", [events[:4]], {})
                 options = [
                     "--method",
                     method,
@@ -219,7 +219,7 @@ def speed(arguments):
 def doubles(arguments):
     """The likelihood ratio as a score, on contained table-engine showers of which half are double."""
     config = SimulationConfig(
-        kind="double-cascade", events=arguments.events or 120, double_share=0.5, contained=True,
+        kind="double-cascade", events=arguments.events or 80, double_share=0.5, contained=True,
         min_energy=1e5, max_energy=1e6, geometry=arguments.geometry, tables=arguments.tables, workers=1, seed=100,
     )  # fmt: skip
     events = Events.concatenate(list(simulate(config)))

@@ -151,7 +151,7 @@ class CascadeFit:
             "deposited_energy": energy,
             "deposited_energy_sigma": energy * math.hypot(_ENERGY_FACTOR * sigma[LOG_ENERGY], _ENERGY_FLOOR),
             "fit_log_likelihood": -cost,
-            "fit_reduced_likelihood": cost / max(len(charges) - np.count_nonzero(parameters), 1),
+            "fit_reduced_likelihood": cost / max(len(charges) - int(parameters.sum()), 1),
             "fit_modules": len(readings.lit),
             "fit_noise_hz": 1e9 * readings.noise_per_ns,
             "score": gain,

@@ -65,7 +65,8 @@ class _LikelihoodFit:
     def __call__(self, events: Events) -> pa.Table:
         if self._model is None or self._model.detector is not events.detector:
             self._model = LightModel(events.detector, self._config)
-        fit, outcomes = partial(_fit_event, self._method, self._model), []
+        fit = partial(_fit_event, self._method, self._model)
+        outcomes: list[dict[str, float] | str] = []
         pool = ThreadPoolExecutor(self._config.workers or available_cores())
         try:
             for batch in events.split(np.ones(len(events)), _BATCH_EVENTS):
@@ -81,5 +82,5 @@ class _LikelihoodFit:
         point = (*LINE_POINT, "fit_t") if self._method == "track" else (*VERTEX, "vertex_t")
         for name, zero in zip(point, (*events.detector.origin, events.time_offset), strict=True):
             columns[name] += zero
-        status = np.array([outcome if isinstance(outcome, str) else OK for outcome in outcomes], str)
+        status = np.array([outcome if isinstance(outcome, str) else OK for outcome in outcomes], np.str_)
         return prediction_table(events, np.where(events.num_hits == 0, NO_HITS, status), columns)

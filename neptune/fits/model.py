@@ -137,7 +137,7 @@ class Surface:
         )
         if len(dark):
             cost += shape * np.log1p(self.charges(source, dark) / shape).sum()
-        finite = math.isfinite(cost) and np.isfinite(sums).all()
+        finite = math.isfinite(cost) and bool(np.isfinite(sums).all())
         return Minimum(source, cost if finite else math.inf, converged and finite, sums[:SIZE], sums[SIZE])
 
 

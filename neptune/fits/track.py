@@ -37,7 +37,7 @@ _CLOSER = Stage(jitter_ns=14.0, stray_share=0.05, stray_ns=100.0, steps=15, tole
 _SHARP = Stage(jitter_ns=5.0, stray_share=0.02, stray_ns=40.0, steps=15, tolerance=0.1, charge_power=0.8)
 _FINAL = Stage(jitter_ns=0.0, stray_share=5e-4, stray_ns=50.0, steps=200, tolerance=0.01, charge_power=0.8)
 _HOP_M, _HOP_RADIANS = 20.0, 0.07
-_ERROR_FACTOR, _ANGLE_FLOOR_DEG = 0.75, 0.18
+_ERROR_FACTOR, _ANGLE_FLOOR_DEG = 0.76, 0.1
 """The information from a few hits overstates the error. From simulated muons."""
 _DIMMEST = 1.3
 """The light factor of a muon without large losses."""

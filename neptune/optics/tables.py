@@ -105,6 +105,7 @@ def save_tables(tables: YieldTables, folder: Path) -> None:
 
 
 def _read_table(path: Path, header: dict[str, Any], is_track: bool) -> Table:
+    scalars: dict[str, Any] = {key: float(header[key]) for key in _SCALARS}
     with np.load(path) as arrays:
         table = Table(
             _unpacked(arrays["amplitude_sites"]),
@@ -113,7 +114,7 @@ def _read_table(path: Path, header: dict[str, Any], is_track: bool) -> Table:
             np.ascontiguousarray(arrays["delay_patterns"], np.float32),
             np.ascontiguousarray(arrays["peaks"], np.float32),
             is_track,
-            *(float(header[key]) for key in _SCALARS),
+            **scalars,
         )
         if "anisotropy" in arrays:  # Version 1 has none.
             values, (flow_x, flow_y) = np.ascontiguousarray(arrays["anisotropy"], np.float32), arrays["flow"]

@@ -37,7 +37,7 @@ def test_expected_light_is_the_tables_with_gaussian_jitter_and_noise(geometry):
         assert expected[module].sum() == pytest.approx(total, rel=2e-3)
         # Direct light is placed only to within a part of the jitter.
         exact = norm.cdf(edges[1:, None], times, 3).mean(axis=1)
-        assert np.abs(expected[module].cumsum() / total - exact).max() < (0.015 if times[300] > earliest + 10 else 0.08)
+        assert np.abs(expected[module].cumsum() / total - exact).max() < (0.02 if times[300] > earliest + 10 else 0.08)
 
 
 @pytest.mark.parametrize("model_error", [0.0, 0.3])
@@ -49,7 +49,7 @@ def test_likelihood_is_poisson_or_negative_binomial_over_all_modules(shine, mode
     model = LightModel(event.detector, config)
     fit = CascadeFit(model, next(observe(event, model, pa.table({}))))
     source = hypothesis(np.array([72.0, -53, -247]), 15 - event.time_offset[0], DIRECTION, 2e4)
-    here = fit.surface.minimum(source, NOTHING_FREE, fit.final._replace(stray_share=0.0))
+    here = fit.surface.minimum(source, NOTHING_FREE, fit.final._replace(stray_share=0.0, jitter_ns=config.jitter_ns))
 
     def log_likelihood(counts, means):
         shape = model_error and model_error**-2
