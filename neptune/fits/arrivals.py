@@ -42,8 +42,8 @@ class Arrivals(NamedTuple):
 
 
 def empty_arrivals() -> Arrivals:
-    shapes = (TIME_KNOTS, (TIME_KNOTS + 1, GRADIENT_SIZE), (_NODES, GRADIENT_SIZE + 1), (2, TABLE_SIZE))
-    return Arrivals(*map(np.zeros, shapes))
+    shapes = ((TIME_KNOTS,), (TIME_KNOTS + 1, GRADIENT_SIZE), (_NODES, GRADIENT_SIZE + 1), (2, TABLE_SIZE))
+    return Arrivals(*(np.zeros(shape) for shape in shapes))
 
 
 @inlined

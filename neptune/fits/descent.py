@@ -4,6 +4,7 @@ It lives in compiled code, so that threads can fit events side by side.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numba.extending import register_jitable
@@ -89,7 +90,7 @@ def descend(
     """
     step, trial, trial_sums = notes[_STEP], notes[_TRIAL], notes[_SUMS:_MOVES]
     lit, dark = evaluate(array, readings, response, source, room, sums)
-    remembered = np.int64(0)
+    remembered: Any = np.int64(0)  # A plain 0 would compile `_propose` twice.
     for _ in range(steps):
         _propose(sums, free, notes, remembered)
         if -0.5 * _dot(step, sums[SIZE]) < tolerance:

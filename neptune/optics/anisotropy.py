@@ -19,7 +19,10 @@ from neptune.optics.splines import ANISOTROPY_TERMS, ROOT_R_STEP, Table, Weights
 from neptune.optics.transport import Vector, dot, inlined, moved
 
 GAIN, LATENESS, SPREAD = np.arange(3)
-"""Added to log(yield); to log(delay + offset); and to that for each unit of the quantile's logit."""
+"""Added to log(yield); to log(delay + offset); and to that for each unit of the quantile's logit.
+
+They are NumPy's integers because numba would compile a function anew for each of Python's.
+"""
 
 
 @inlined
@@ -62,7 +65,7 @@ def _locate(table: Table, z: float, r: float, sight: Vector) -> Any:
 
 @register_jitable
 def _polynomial(
-    values: np.ndarray, channel: int, row: Any, column: Any, by_z: Weights, by_r: Weights, monomials: Any, a: Any
+    values: np.ndarray, channel: np.integer, row: Any, column: Any, by_z: Weights, by_r: Weights, monomials: Any, a: Any
 ) -> float:
     """Interpolate the coefficients into `a`, and return the sum."""
     for term in range(ANISOTROPY_TERMS):
@@ -79,7 +82,7 @@ def _polynomial(
 
 
 @register_jitable
-def correction(table: Table, channel: int, z: float, r: float, sight: Vector, direction: Vector) -> float:
+def correction(table: Table, channel: np.integer, z: float, r: float, sight: Vector, direction: Vector) -> float:
     """One channel's value. The table must have a correction."""
     (row, by_z, _), (column, by_r, _) = _locate(table, z, r, sight)
     monomials = terms(*cosines(table.flow_x, table.flow_y, sight, direction))
@@ -88,7 +91,7 @@ def correction(table: Table, channel: int, z: float, r: float, sight: Vector, di
 
 @register_jitable
 def correction_gradient(
-    table: Table, channel: int, z: float, r: float, sight: Vector, direction: Vector
+    table: Table, channel: np.integer, z: float, r: float, sight: Vector, direction: Vector
 ) -> tuple[float, tuple[float, Vector, Vector]]:
     """`correction`, and its derivatives by z, by the vector r × sight, and by the direction, normal to it."""
     (row, by_z, z_slopes), (column, by_r, r_slopes) = _locate(table, z, r, sight)

@@ -33,7 +33,7 @@ _MEAN_ABSOLUTE_LOGIT = 2 * np.log(2)
 class _Points(NamedTuple):
     rows: np.ndarray
     """(shower or track, N, 9): r, line of sight, direction, delay and weight."""
-    count: np.ndarray
+    filled: np.ndarray
     """(1,)"""
 
 
@@ -50,7 +50,7 @@ def _keep(
     weight: float,
     state: Bits,
 ) -> Bits:
-    bins, row = len(optics.acceptance), points.count[0]
+    bins, row = len(optics.acceptance), points.filled[0]
     state, chance = uniform(state)
     if chance > optics.acceptance[min(int((direction[2] + 1.0) * 0.5 * bins), bins - 1)]:
         return state
@@ -61,7 +61,7 @@ def _keep(
     state, r, sight, axis, delay = beside_track(optics, fastest, wavelength, position, launch, time, state)
     for i, value in enumerate((r, *sight, *axis, delay, weight)):
         points.rows[1, row, i] = value
-    points.count[0] = min(row + 1, points.rows.shape[1] - 1)
+    points.filled[0] = min(row + 1, points.rows.shape[1] - 1)
     return state
 
 
@@ -78,9 +78,9 @@ def _sample(medium: Medium, source_z: float, steps: int, rng: np.random.Generato
     while True:
         points = _Points(np.empty((2, _MAX_POINTS, 9), np.float32), np.zeros(1, np.int64))
         photons = _shine(optics, plan, rng.integers(2**64, dtype=Bits), steps, points)
-        if points.count[0] < _MAX_POINTS - 1:
-            points.rows[:, : points.count[0], -1] /= photons
-            return points.rows[:, : points.count[0]]
+        if points.filled[0] < _MAX_POINTS - 1:
+            points.rows[:, : points.filled[0], -1] /= photons
+            return points.rows[:, : points.filled[0]]
         steps //= 2
 
 

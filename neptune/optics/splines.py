@@ -166,7 +166,7 @@ def _mix(w: Weights, a: np.float32, b: np.float32, c: np.float32) -> np.float32:
 
 @inlined
 def _plane_slopes(
-    values: np.ndarray, i: np.uint64, j: np.uint64, k: np.uint64, term: int, w: Any, slopes: Any, axis: int
+    values: np.ndarray, i: np.uint64, j: np.uint64, k: np.uint64, term: int, w: Any, slopes: Any, axis: np.int64
 ) -> Weights:
     """`_plane` over the coordinates `axis` and the next, and its slopes along both."""
     across, along = w[axis + 1], slopes[axis + 1]

@@ -171,7 +171,7 @@ def _chained(
 
 @register_jitable
 def _correction_gradient(
-    table: Table, channel: int, z: float, r: float, sight: Vector, ahead: float, direction: Vector
+    table: Table, channel: np.integer, z: float, r: float, sight: Vector, ahead: float, direction: Vector
 ) -> tuple[float, _Gradient]:
     value, parts = correction_gradient(table, channel, z, r, sight, direction)
     return value, _chained(table, parts, r, sight, ahead, direction)
