@@ -43,7 +43,7 @@ def test_round_trip(saved):
     [
         (lambda c: c["architecture"]["config"].update(width=32), "has the shape"),
         (lambda c: c["architecture"]["config"].update(depth=9), "is missing"),
-        (lambda c: c["architecture"]["config"].update(depth=1), "is unexpected"),
+        (lambda c: c["architecture"]["config"].update(fit_steps=1), "is unexpected"),
         (lambda c: c["architecture"]["config"].update(colour=1), "colour"),
         (lambda c: c["architecture"].update(backbone="os.system"), "register_backbone"),
         (lambda c: c.update(format_version=99), "newer"),

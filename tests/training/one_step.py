@@ -11,7 +11,8 @@ from neptune.training.schedule import plan_steps
 
 def one_step(data, folder, processes, micro_batch_tokens=None):
     settings = {"task": "cascade", "preset": "tiny", "clip": 1e9, "micro_batch_tokens": micro_batch_tokens}
-    settings |= {"unlabeled": data, "unlabeled_weight": 1}
+    # Each round of an untrained fit magnifies rounding, and five would make it nearly 1% of the gradient.
+    settings |= {"unlabeled": data, "unlabeled_weight": 1, "backbone": {"fit_steps": 1}}
     trainer = finetuner(FinetuneOptions(data=[data], out=folder / "model", batch_events=11, **settings))
     assert trainer.accelerator.num_processes == processes
     step = next(plan_steps(trainer.data, trainer.options, trainer.stages, trainer.state.position))

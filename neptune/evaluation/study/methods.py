@@ -81,8 +81,9 @@ class Recipe:
             network = {key: values.pop(key) for key in ("preset", "backbone") if key in values}
             steps = study.pretraining_steps or study.steps
             self.pretraining = self._options(PretrainOptions, study.training | network | method.pretrain, steps=steps)
-        encoder = None if self.pretraining is None else "encoder"
-        self.finetuning = self._options(FinetuneOptions, values, steps=study.steps, task=study.task, pretrained=encoder)
+        encoder, unlabeled = None if self.pretraining is None else "encoder", "events" if method.unlabeled else None
+        ours = {"steps": study.steps, "task": study.task, "pretrained": encoder, "unlabeled": unlabeled}
+        self.finetuning = self._options(FinetuneOptions, values, **ours)
         preset = find_preset((self.pretraining or self.finetuning).preset or DEFAULT_PRESET)
         if self.pretraining is not None and preset.backbone != "transformer":
             raise NeptuneError(f"The method {method.name!r} has no tokens to mask. Pretrain tiny, small or paper.")
