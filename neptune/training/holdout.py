@@ -50,10 +50,11 @@ class ArrivalTimes(nn.Module):
 
     def __init__(self, summary_width: int) -> None:
         super().__init__()
-        self.shape = nn.Sequential(nn.Linear(17, 32), nn.GELU(), nn.Linear(32, 7))
+        first, last = nn.Linear(17, 32), nn.Linear(32, 7)
+        self.shape = nn.Sequential(first, nn.GELU(), last)
         self.kind = nn.Linear(summary_width, 3)
         with torch.no_grad():
-            self.shape[-1].weight *= 0.1
+            last.weight *= 0.1
             self.kind.weight.zero_()
 
     def forward(self, hits: Offsets, points: Tensor, log_charge: Tensor, kind: Tensor) -> Tensor:

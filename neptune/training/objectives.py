@@ -90,22 +90,22 @@ class Supervised(Objective):
         heads = predictor.heads
         total, score = torch.zeros_like(event_weight), torch.zeros_like(event_weight)
         metrics = {}
-        for index, (head, answer, weight) in enumerate(
+        for index, (head, (estimate, log_width), weight) in enumerate(
             zip(heads, predictor(encoding), self.label_weights(stage), strict=True)
         ):
             truth = batch[f"truth_{index}"]
             known = truth.isfinite().all(1)
             # NaN times zero would still poison the gradient.
             truth, counted = torch.where(known[:, None], truth, 0), event_weight * known
-            loss = head.loss(*answer, truth, stage.loss) + head.guidance(encoding, *answer, truth)
-            total = total + weight * counted * loss
+            loss = head.loss(estimate, log_width, truth, stage.loss)
+            total = total + weight * counted * (loss + head.guidance(encoding, estimate, log_width, truth))
             with torch.no_grad():
-                scores = head.score(answer.estimate, truth)
+                scores = head.score(estimate, truth)
                 score += head.target.weight * scores * known
                 if len(heads) > 1:
                     metrics[f"loss_{head.target.label}"] = tally(scores, counted)
                 if self.adaptive and isinstance(head, IntervalHead):
-                    metrics[f"mse_{index}"] = tally(head.error(answer.estimate, truth).square().mean(1), counted)
+                    metrics[f"mse_{index}"] = tally(head.error(estimate, truth).square().mean(1), counted)
         return Losses(total, {"loss": tally(score, event_weight), **metrics})
 
     def after_step(self, metrics: Mapping[str, float]) -> None:
