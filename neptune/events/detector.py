@@ -1,6 +1,6 @@
 """A detector: its sensors, the modules and strings that hold them, and its origin."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache, cached_property
 from typing import Any
 
@@ -14,6 +14,16 @@ MEDIA = ("ice", "water")
 MAX_SENSORS = 2_000_000
 ICECUBE = "icecube"
 ICECUBE_UPGRADE = "icecube-upgrade"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Site:
+    """Where on Earth a detector lies, and how its axes are turned."""
+
+    latitude_deg: float
+    longitude_deg: float
+    north_deg: float
+    """How far true north lies anticlockwise from x."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -37,6 +47,17 @@ class Detector:
     """A known telescope. Detectors of one family are interchangeable for a model."""
     complete: bool
     """False if the table was collected from hits, and so lacks the sensors that saw no light."""
+    directions: np.ndarray | None = None
+    """(S, 3) float64 unit vectors that the PMTs face, outwards. A row is NaN, or all is None, where unknown."""
+    kind: np.ndarray | None = None
+    """(S,) the name of each sensor's kind of module, such as "dom". It is "", or all is None, where unknown."""
+    dead: np.ndarray | None = None
+    """(S,) bool, the sensors that are switched off. None stands for none."""
+    depth_m: float | None = None
+    """How far the origin lies below the surface of the ice or the sea."""
+    site: Site | None = None
+    alignment: str | None = None
+    """The checksum of the alignment that has been applied to the positions and to the hits' times."""
 
     def __post_init__(self) -> None:
         if self.medium not in MEDIA:
@@ -61,6 +82,7 @@ class Detector:
         medium: str = "ice",
         icecube_origin: np.ndarray | None = None,
         complete: bool = True,
+        **details: Any,
     ) -> "Detector":
         """Find the origin and the family from the positions.
 
@@ -69,6 +91,7 @@ class Detector:
 
         Args:
             icecube_origin: Given by formats that are known to be IceCube's, however few sensors they show.
+            details: The optional fields, from `directions` on.
         """
         positions = np.asarray(positions, dtype=np.float64).reshape(-1, 3)
         pmt = np.zeros(len(positions), dtype=np.int64) if pmt is None else np.asarray(pmt, dtype=np.int64)
@@ -88,6 +111,7 @@ class Detector:
             medium=medium,
             family=family,
             complete=complete,
+            **details,
         )
 
     def __len__(self) -> int:
@@ -119,17 +143,28 @@ class Detector:
         return np.argsort(self.module_index, kind="stable"), offsets_from_counts(np.bincount(self.module_index))
 
     def to_json(self) -> dict[str, Any]:
-        arrays = {name: getattr(self, name).tolist() for name in _ARRAY_TYPES}
-        return {"name": self.name, "medium": self.medium, "family": self.family, "complete": self.complete, **arrays}
+        """The fields as JSON values. Optional ones that are unknown are left out."""
+        known = {name: value for name, value in asdict(self).items() if value is not None or name == "family"}
+        if self.directions is not None:
+            known["directions"] = np.where(np.isnan(self.directions), None, self.directions.astype(object))  # type: ignore[call-overload]
+        return known | {name: known[name].tolist() for name in _ARRAY_TYPES if name in known}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Detector":
-        arrays: dict[str, Any] = {name: np.array(fields[name], dtype=dtype) for name, dtype in _ARRAY_TYPES.items()}
-        arrays["positions"] = arrays["positions"].reshape(-1, 3)
-        return cls(**(fields | arrays))
+        values = dict(fields)
+        values |= {name: np.array(fields[name], kind) for name, kind in _ARRAY_TYPES.items() if name in fields}
+        values |= {name: values[name].reshape(-1, 3) for name in ("positions", "directions") if name in values}
+        if "site" in values:
+            values["site"] = Site(**values["site"])
+        return cls(**values)
 
 
-_ARRAY_TYPES = {"origin": np.float64, "positions": np.float64, "string": np.int64, "module": np.int64, "pmt": np.int64}
+_ARRAY_TYPES: dict[str, type] = {
+    **dict.fromkeys(("origin", "positions", "directions"), np.float64),
+    **dict.fromkeys(("string", "module", "pmt"), np.int64),
+    "kind": np.str_,
+    "dead": np.bool_,
+}
 
 
 @cache

@@ -14,6 +14,10 @@ from neptune.events.ordering import hit_order
 from neptune.events.ragged import offsets_from_counts, owners, reduce_events, rows_of, split_by_budget
 
 HIT_COLUMNS = ("x", "y", "z", "t", "charge", "sensor")
+HIT_TRUTH = ("is_signal",)
+"""Further columns of the hits that only a simulation knows. They travel as `extras`, and no model may take them."""
+WINDOW_LABELS = ("window_start", "window_end")
+"""The labels that say when the detector was read out, in ns on the file's clock."""
 MAX_HITS_PER_EVENT = 50_000_000
 _HITS_WORTH_A_SLICE = 200
 """Events larger than this on average are copied faster one by one than through an index of their hits."""
