@@ -2,16 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any, TypeVar
+from typing import Any
 
 from jsonargparse import ArgumentError, ArgumentParser
 
 from neptune.errors import NeptuneError
 
-Settings = TypeVar("Settings")
 
-
-def from_values(kind: type[Settings], values: Mapping[str, Any], name: str) -> Settings:
+def from_values[Settings](kind: type[Settings], values: Mapping[str, Any], name: str) -> Settings:
     """Build the dataclass `kind` from JSON values. Messages call it `name`."""
     parser = ArgumentParser(exit_on_error=False)
     parser.add_class_arguments(kind, name)

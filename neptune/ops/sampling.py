@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import importlib.util
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from neptune.errors import NeptuneError
 if TYPE_CHECKING:
     from torch import Tensor
 
-Array = TypeVar("Array", np.ndarray, "Tensor")
 Backend = Literal["auto", "numba", "triton", "torch-cluster"]
 
 MAX_NEIGHBORS = 1024
@@ -25,7 +24,7 @@ MAX_EVENT_POINTS = 2**30
 """The kernels count rows within an event in 32 bits."""
 
 
-def sample_and_group(
+def sample_and_group[Array: (np.ndarray, "Tensor")](
     points: Array,
     offsets: np.ndarray | Tensor,
     max_tokens: int = 512,
@@ -59,7 +58,7 @@ def sample_and_group(
     return sample_and_assign(points, offsets, max_tokens, k, backend, group_small=group_small)[:3]
 
 
-def sample_and_assign(
+def sample_and_assign[Array: (np.ndarray, "Tensor")](
     points: Array,
     offsets: np.ndarray | Tensor,
     max_tokens: int = 512,

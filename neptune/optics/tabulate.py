@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -31,7 +31,6 @@ _UNLAYERED_BOOST = 3
 """A medium without layers has one depth, which gets the steps of this many."""
 _ANISOTROPY_STEP_SHARE, _MAX_ANISOTROPY_STEPS = 0.8, 25_000_000
 """Of a depth's steps, for each of the two runs that measure the anisotropy at every second depth."""
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +65,7 @@ class TabulationConfig:
 QUICK = TabulationConfig(steps=10_000_000, z_step=20.0)
 
 
-def _in_threads(work: Callable[[int], _T], items: list[int], description: str, total: int) -> Iterator[_T]:
+def _in_threads[T](work: Callable[[int], T], items: list[int], description: str, total: int) -> Iterator[T]:
     pool = ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
     try:
         with progress(description, total, completed=total - len(items)) as advance:

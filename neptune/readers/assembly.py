@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +27,6 @@ from neptune.readers.tables import event_ids
 IDS_PER_FILE = 10**9
 """Where the files' own ids cannot serve, event n of file k, which counts from 1, gets k * IDS_PER_FILE + n."""
 
-T = TypeVar("T")
 PlacedBatch = tuple[int, Input, int, Batch]
 """A batch with its file's number, its input, and its first event's place there."""
 
@@ -37,7 +36,7 @@ class _OwnIdsFailError(Exception):
 
 
 @contextmanager
-def _ahead(items: Generator[T, None, None]) -> Iterator[Iterator[T]]:
+def _ahead[T](items: Generator[T, None, None]) -> Iterator[Iterator[T]]:
     """Prepare each next item in another thread. Arrow, NumPy and our kernels release the GIL."""
 
     def prepared() -> Iterator[T]:
@@ -96,7 +95,7 @@ class Conversion:
         self.provenance: dict[str, Any] = {}
         """Complete once the last chunk has been read."""
 
-    def run(self, consume: Callable[[Iterator[Events]], T]) -> T:
+    def run[T](self, consume: Callable[[Iterator[Events]], T]) -> T:
         """Feed the events to `consume`, which must leave nothing behind if they stop with an error."""
         try:
             return self._pass(consume, renumber=False)
@@ -119,7 +118,7 @@ class Conversion:
                 yield number, source, start, batch
                 start += len(batch.counts)
 
-    def _pass(self, consume: Callable[[Iterator[Events]], T], renumber: bool) -> T:
+    def _pass[T](self, consume: Callable[[Iterator[Events]], T], renumber: bool) -> T:
         """Reading, assembling and consuming each have a thread."""
         with (
             progress("Reading events", None) as advance,

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -22,13 +21,12 @@ from neptune.settings import with_changes
 from neptune.training.config import TrainOptions
 from neptune.training.data import TrainingData
 
-Options = TypeVar("Options", bound=TrainOptions)
 DEFAULT_PRESET = "small"
 _SAMPLE_EVENTS = 4096
 _SAMPLE_TOKENS = 1_000_000
 
 
-def with_preset_defaults(options: Options, preset: Preset) -> Options:
+def with_preset_defaults[Options: TrainOptions](options: Options, preset: Preset) -> Options:
     return replace(
         options,
         optimizer=options.optimizer or preset.optimizer,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from neptune.errors import NeptuneError
 from neptune.evaluation.study.cleaning import CleaningConfig
@@ -11,13 +11,12 @@ from neptune.fits.config import Method as FitMethod
 from neptune.readers import ReadOptions
 from neptune.settings import from_values
 
-Settings = TypeVar("Settings")
 _MEDIUM = "medium."
 _SET_BY_STUDY = {"data", "out", "task", "seed", "steps", "epochs", "batch_events", "batch_tokens", "pretrained"}
 _SET_BY_STUDY |= {"select", "split", "shard", "data_weights", "events", "particles", "unlabeled"}
 
 
-def checked(kind: type[Settings], given: Mapping[str, Any], name: str, **ours: Any) -> Settings:
+def checked[Settings](kind: type[Settings], given: Mapping[str, Any], name: str, **ours: Any) -> Settings:
     """A settings dataclass from a part of the study's file, called `name` in messages, and from the study's own."""
     if taken := given.keys() & _SET_BY_STUDY:
         raise NeptuneError(f"{name} sets {min(taken)}, which the study decides, to keep things equal. Leave it out.")
