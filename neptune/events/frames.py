@@ -5,6 +5,8 @@ import numpy as np
 LIGHT_SPEED_M_PER_NS = 0.299792458
 GROUP_SPEED_M_PER_NS = 0.22
 """The speed of Cherenkov light, which is the same in ice and in water to 2%."""
+_PHASE_INDEX = {"ice": 1.32, "water": 1.35}
+"""At 400 nm. It sets the Cherenkov angle."""
 ICECUBE_DEPTH_M = 1948.07
 """How far IceCube's origin lies below the surface, where Prometheus puts z = 0."""
 DIRECTION_LABELS = ("dir_x", "dir_y", "dir_z")
@@ -29,3 +31,9 @@ def arrival_angles(direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def angle_between(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Angles in radians between (..., 3) vectors of any length. Unlike arccos, it stays accurate near 0."""
     return np.arctan2(np.linalg.norm(np.cross(a, b), axis=-1), np.sum(a * b, axis=-1))
+
+
+def cherenkov_delay(medium: str) -> float:
+    """How far a particle travels while its direct light gets one metre away from its track, in ice or water."""
+    cosine = 1 / _PHASE_INDEX[medium]
+    return (LIGHT_SPEED_M_PER_NS / GROUP_SPEED_M_PER_NS - cosine) / (1 - cosine**2) ** 0.5
