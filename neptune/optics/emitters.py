@@ -10,8 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
-LIGHT_SPEED = 0.299792458
-"""In vacuum, m/ns. Every emitting particle moves at this speed."""
+from neptune.events.frames import LIGHT_SPEED_M_PER_NS
+
+LIGHT_SPEED = LIGHT_SPEED_M_PER_NS
+"""Every emitting particle moves at this speed."""
 TRACK_M_PER_GEV = 5.254
 """Metres of bare relativistic track that shine as much as 1 GeV of electromagnetic shower in ice."""
 RADIATION_LENGTH_M = 0.3915
@@ -67,9 +69,20 @@ class Photoelectrons(NamedTuple):
     """Detected photons, not sorted in time."""
 
     module: np.ndarray
-    """(H,) int32 row in the array of module positions."""
+    """(H,) int32 row in the array of module positions; or of the detector, for an engine that was given `sensors`."""
     time: np.ndarray
     """(H,) float64 arrival time."""
+
+
+class Light(NamedTuple):
+    """The photoelectrons of one event, in any order. Where they crowd, a row stands for several."""
+
+    sensor: np.ndarray
+    """(H,) int32 row of the detector."""
+    time: np.ndarray
+    """(H,) float64 ns."""
+    photoelectrons: np.ndarray
+    """(H,) float64 whole numbers."""
 
 
 @register_jitable
