@@ -39,7 +39,7 @@ class Options(ReadOptions):
 def run(options: Options) -> None:
     # Here, so that --help does not wait for scikit-learn.
     from neptune.evaluation.comparison import compare
-    from neptune.evaluation.comparison_report import JSON_NAME, print_comparison
+    from neptune.evaluation.comparison.report import JSON_NAME, print_comparison
     from neptune.evaluation.joining import method_names
 
     if options.out:

@@ -33,8 +33,8 @@ class Options(LikelihoodConfig, ReadOptions):
 
 
 def run(options: Options) -> None:
-    from neptune.evaluation.joining import directions
     from neptune.evaluation.sky_figure import sky_figure
+    from neptune.events.columns import directions
     from neptune.fits.scan import scan_sky
 
     if options.out.suffix.lower() not in _PICTURES:

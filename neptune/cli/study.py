@@ -6,7 +6,7 @@ __all__ = ["Options", "run"]
 
 
 def run(options: Options) -> None:
-    from neptune.evaluation.page import print_summary
+    from neptune.drawing.page import print_summary
     from neptune.evaluation.study.report import PAGE, tables
     from neptune.evaluation.study.running import run_study
 

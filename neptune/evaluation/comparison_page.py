@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from neptune.drawing.page import Page
+from neptune.drawing.serializing import write_json
+from neptune.drawing.style import line_style, literal
 from neptune.evaluation.comparison import EMBEDDINGS, Comparison
-from neptune.evaluation.comparison_report import JSON_NAME, as_json, describe, features_table, samples_table
-from neptune.evaluation.forest import FOLDS
-from neptune.evaluation.page import Page
-from neptune.evaluation.plotting import GUIDE, finish, line_style, literal, new_axes
-from neptune.evaluation.sample_figures import occupancy_figure, overlay_figure
-from neptune.evaluation.serializing import write_json
+from neptune.evaluation.comparison.forest import FOLDS
+from neptune.evaluation.comparison.report import JSON_NAME, as_json, describe, features_table, samples_table
+from neptune.evaluation.inspection.figures import occupancy_figure, overlay_figure
+from neptune.evaluation.plotting import GUIDE, finish, new_axes
 from neptune.evaluation.summaries import TITLES
 from neptune.outputs import output_folder
 

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.special import pdtr
 
-from neptune.evaluation.summaries import chunks_of, module_hits
+from neptune.evaluation.summaries import module_hits
+from neptune.evaluation.truth import chunks_of
 from neptune.events import Detector, Events, EventStore
 
 _NEIGHBORS = 6

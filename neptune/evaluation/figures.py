@@ -9,9 +9,10 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from neptune.drawing.style import line_style, literal
 from neptune.errors import NeptuneError
 from neptune.evaluation.metrics import Bin, Evaluation, TaskResult, axis_title
-from neptune.evaluation.plotting import GUIDE, finish, line_style, literal, new_axes, style
+from neptune.evaluation.plotting import GUIDE, finish, new_axes, style
 
 _FEWEST_EVENTS = 5
 """A bin with fewer is drawn only if no bin has more."""

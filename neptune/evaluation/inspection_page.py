@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 from matplotlib.figure import Figure
 
-from neptune.evaluation.display import event_scene, scene
+from neptune.drawing.page import Page
+from neptune.drawing.serializing import write_json
 from neptune.evaluation.inspection import JSON_NAME, Inspection
-from neptune.evaluation.joining import ANGLE_LABELS
-from neptune.evaluation.page import Page
-from neptune.evaluation.sample_figures import distribution_figure, occupancy_figure
-from neptune.evaluation.serializing import write_json
-from neptune.evaluation.summaries import TITLES, chunks_of
-from neptune.evaluation.survey import Survey
-from neptune.evaluation.tasks import VERTEX_LABELS
+from neptune.evaluation.inspection.figures import distribution_figure, occupancy_figure
+from neptune.evaluation.inspection.survey import Survey
+from neptune.evaluation.summaries import TITLES
+from neptune.evaluation.truth import chunks_of
+from neptune.events.columns import ANGLE_LABELS, VERTEX_LABELS
+from neptune.events.display import event_scene, scene
 from neptune.events.predictions import SOURCE_PREFIX
 from neptune.outputs import output_folder
 
@@ -84,7 +84,10 @@ def _scene(sample: Survey, shown: np.ndarray, predictions: Mapping[str, pa.Table
     rows = np.unique(shown)
     events = (chunk[index] for chunk in chunks_of(sample.truth.data, rows) for index in range(len(chunk)))
     scenes = {
-        row: event_scene(event, {name: table.slice(row, 1) for name, table in predictions.items()})
+        row: event_scene(
+            event,
+            {name: table.slice(row, 1) for name, table in predictions.items()},
+        )
         for row, event in zip(rows, events, strict=True)
     }
     return scene(sample.detector, [scenes[row] for row in shown])

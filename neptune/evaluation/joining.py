@@ -1,8 +1,6 @@
 """Reading predictions and lining them up with events, refusing whatever would give a quietly wrong score."""
 
 import re
-from collections.abc import Iterable
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,90 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from neptune.errors import NeptuneError
-from neptune.evaluation.summaries import chunks_of
-from neptune.events import Events, EventStore
-from neptune.events.events import numeric_column
-from neptune.events.frames import DIRECTION_LABELS, travel_direction
+from neptune.evaluation.truth import Truth
+from neptune.events.columns import ANGLE_LABELS
+from neptune.events.columns import directions as directions
+from neptune.events.columns import vectors as vectors
+from neptune.events.frames import DIRECTION_LABELS
 from neptune.events.predictions import OK, SOURCE_PREFIX
 from neptune.readers.tables import listed, read_table
 
-ANGLE_LABELS = ("zenith", "azimuth")
 MISSING = "missing"
 """The status of an event that the predictions have no row for."""
-
-
-class Truth:
-    """The labels of events, read column by column. Share one between calls of `evaluate` to read the hits once."""
-
-    def __init__(self, data: Events | EventStore) -> None:
-        self.data = data
-        self.name = data.name if isinstance(data, EventStore) else "the sample"
-        self.label_names = data.label_names if isinstance(data, EventStore) else data.labels.column_names
-        self.event_id = self.table([])["event_id"].to_numpy()
-
-    def __len__(self) -> int:
-        return len(self.event_id)
-
-    def table(self, names: Iterable[str]) -> pa.Table:
-        """`event_id` and at least those of the labels that exist."""
-        return self.data.labels(names) if isinstance(self.data, EventStore) else self.data.label_table()
-
-    def label(self, name: str) -> np.ndarray:
-        """(B,) float64, NaN where missing."""
-        return numeric_column(self.table([name]), name, len(self))
-
-    def knows(self, name: str) -> bool:
-        """Whether any event has this label."""
-        return name in self.label_names and self.table([name])[name].null_count < len(self)
-
-    def required_label(self, name: str, option: str) -> np.ndarray:
-        if name not in self.label_names:
-            found = listed(self.label_names)
-            raise NeptuneError(f"{self.name} has no label {name!r} (found: {found}). Give another as {option}.")
-        return self.label(name)
-
-    def weights(self, name: str | None) -> np.ndarray:
-        """(B,) the label `name`, scaled to a largest weight of 1. None gives ones."""
-        if name is None:
-            return np.ones(len(self))
-        weights = self.required_label(name, "--weights")
-        if bad := np.count_nonzero(~(np.isfinite(weights) & (weights >= 0))):
-            raise NeptuneError(
-                f"{self.name}: the weight {name!r} is missing, infinite or negative for {bad:,} events. "
-                "Leave them out with --select, or drop --weights."
-            )
-        if not weights.any():
-            raise NeptuneError(f"{self.name}: the weight {name!r} is zero for every event. Drop --weights.")
-        return weights / weights.max()
-
-    @cached_property
-    def total_charge(self) -> np.ndarray:
-        return np.concatenate([chunk.total_charge for chunk in chunks_of(self.data)])
-
-    def foreign(self, ids: np.ndarray) -> np.ndarray:
-        """Those of `ids` that are not these events', and that no selection can have removed from them."""
-        ids = ids[~np.isin(ids, self.event_id)]
-        if not len(ids) or not isinstance(self.data, EventStore):
-            return ids
-        # A selection made while converting leaves no trace of the ids that it dropped.
-        options = self.data.provenance.get("options", {})
-        if any(options.get(name) for name in ("select", "split", "shard")):
-            return ids[:0]
-        return ids[~np.isin(ids, EventStore.open(self.data.path).labels([])["event_id"].to_numpy())]
-
-
-def vectors(table: pa.Table, names: Iterable[str]) -> np.ndarray:
-    """(rows, names) float64 columns side by side, NaN where missing."""
-    return np.column_stack([numeric_column(table, name, len(table)) for name in names])
-
-
-def directions(table: pa.Table) -> np.ndarray:
-    """(rows, 3) unit vectors of travel, from `dir_x/y/z` or else from `zenith` and `azimuth`. NaN where unknown."""
-    with np.errstate(invalid="ignore"):
-        if set(DIRECTION_LABELS) <= set(table.column_names):
-            direction = vectors(table, DIRECTION_LABELS)
-            return direction / np.linalg.norm(direction, axis=1, keepdims=True)
-        return travel_direction(*vectors(table, ANGLE_LABELS).T)
 
 
 def read_predictions(path: str | Path) -> pa.Table:

@@ -1,7 +1,7 @@
 """The noise rate of a sample, with its error."""
 
 from neptune.evaluation.statistics import Estimate
-from neptune.evaluation.summaries import chunks_of
+from neptune.evaluation.truth import chunks_of
 from neptune.events import Events, EventStore
 from neptune.shifts.noise_meter import NoiseMeter
 

@@ -1,4 +1,4 @@
-"""The look that all figures share. None of them goes through pyplot, so none needs a display or closing."""
+"""Axes and histograms as all reports draw them. Without pyplot, so that no figure needs a display or closing."""
 
 from typing import Any
 
@@ -7,29 +7,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from neptune.evaluation.page import printable
+from neptune.drawing.style import color as color
+from neptune.drawing.style import literal
 
-_COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#222222")
-"""Mostly Okabe and Ito's, which colour-blind readers can tell apart."""
 GUIDE: dict[str, Any] = {"color": "#7a8794", "linestyle": "--", "linewidth": 1}
 _SMALL_INCHES = (3.9, 2.7)
 _BINS = 30
-
-
-def color(index: int) -> str:
-    return _COLORS[index % len(_COLORS)]
-
-
-def line_style(index: int) -> dict[str, Any]:
-    return {"color": color(index), "linestyle": ("-", "-.", ":")[index // len(_COLORS) % 3]}
-
-
-def literal(text: str, limit: int = 48) -> str:
-    """Users' text, short enough for a figure and safe from matplotlib's formulas."""
-    text = printable(text)
-    short = text if len(text) <= limit else f"{text[: limit // 2]}…{text[1 - limit // 2 :]}"
-    # A legend skips labels that start with an underscore.
-    return " " * short.startswith("_") + short.replace("$", r"\$")
 
 
 def new_axes(xlabel: str, ylabel: str, size: tuple[float, float] = (5.6, 3.7)) -> Axes:

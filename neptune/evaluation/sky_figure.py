@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
-from neptune.evaluation.plotting import color, literal
+from neptune.drawing.style import color, literal
 from neptune.events.frames import arrival_angles
 from neptune.fits.scan import SkyScan
 

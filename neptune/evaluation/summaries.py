@@ -1,15 +1,14 @@
 """A few numbers for each event, from its hits alone. Axes: B events, K pairs of an event and a module that it hit."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numba
 import numpy as np
 
-from neptune.events import Events, EventStore
+from neptune.events import Events
+from neptune.events.charge_times import charge_times
 from neptune.events.ragged import owners, reduce_events
 from neptune.events.selection import count_distinct
-from neptune.events.store import ROW_GROUP_HITS
 
 TITLES = {
     "num_hits": "hits",
@@ -33,14 +32,6 @@ TITLES = {
     "line_azimuth": "line fit, azimuth [rad]",
 }
 """The summaries that `survey` gives, with their titles in tables and figures."""
-
-
-def chunks_of(data: Events | EventStore, rows: np.ndarray | None = None) -> Iterator[Events]:
-    """All events, or those at ascending `rows`, in at least one part of bounded size."""
-    if isinstance(data, EventStore):
-        return (data if rows is None else data.select(rows)).chunks()
-    data = data if rows is None else data[rows]
-    return data.split(data.num_hits + 10, ROW_GROUP_HITS)
 
 
 class ModuleHits(NamedTuple):
@@ -112,14 +103,3 @@ def hit_summaries(events: Events) -> dict[str, np.ndarray]:
             "spread_z": np.sqrt(variance[:, 2]),
             "reach": np.sqrt(reduce_events(np.maximum, squared.sum(axis=1), offsets, np.nan)),
         }
-
-
-def charge_times(t: np.ndarray, charge: np.ndarray, offsets: np.ndarray, shares: tuple[float, ...]) -> np.ndarray:
-    """(shares, groups) the times by which those shares of the charge have arrived, in groups of time-ordered hits."""
-    filled = np.diff(offsets) > 0
-    start, stop = offsets[:-1][filled], offsets[1:][filled]
-    arrived = np.append(0, np.maximum(charge, 0).cumsum(dtype=np.float64))
-    targets = arrived[start] + np.array(shares)[:, None] * (arrived[stop] - arrived[start])
-    times = np.full((len(shares), len(filled)), np.nan)
-    times[:, filled] = t[np.clip(np.searchsorted(arrived, targets) - 1, start, stop - 1)]
-    return times

@@ -15,9 +15,9 @@ import pytest
 from labelled import calibrated_predictions, labelled_events, with_columns
 
 from neptune.evaluation.figures import resolution_figure
+from neptune.evaluation.inspection.figures import distribution_figure, overlay_figure
 from neptune.evaluation.metrics import evaluate
 from neptune.evaluation.report import write_report
-from neptune.evaluation.sample_figures import distribution_figure, overlay_figure
 from neptune.events import Events, write_store
 from neptune.fits.linefit import line_fit
 from toy import toy_events
@@ -195,7 +195,7 @@ def test_printing_imports_no_library_that_it_does_not_use():
     code = (
         "import sys, neptune.evaluation.inspection, neptune.evaluation.report\n"
         "assert not {'matplotlib', 'sklearn', 'scipy.stats', 'datasets', 'torch'} & set(sys.modules)\n"
-        "import neptune.evaluation.comparison_report\n"
+        "import neptune.evaluation.comparison.report\n"
         "assert not {'matplotlib', 'datasets', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -9,13 +9,13 @@ import pytest
 
 from neptune.errors import NeptuneError
 from neptune.evaluation.comparison import EMBEDDINGS, OUTPUTS, SUMMARIES, compare
-from neptune.evaluation.convention import check_directions
+from neptune.evaluation.comparison.forest import assign_folds, forest_test
 from neptune.evaluation.dead_modules import dead_from_occupancy, find_dead_modules
-from neptune.evaluation.forest import assign_folds, forest_test
 from neptune.evaluation.inspection import inspect
+from neptune.evaluation.inspection.convention import check_directions
+from neptune.evaluation.inspection.survey import survey
 from neptune.evaluation.noise_rate import estimate_noise_rate
 from neptune.evaluation.summaries import hit_summaries
-from neptune.evaluation.survey import survey
 from neptune.events import Detector, Events, write_store
 from neptune.events.detector import builtin_icecube
 from neptune.events.predictions import prediction_table

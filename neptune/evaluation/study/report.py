@@ -7,11 +7,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
+from neptune.drawing.page import Page, Table
+from neptune.drawing.serializing import write_json
+from neptune.drawing.style import line_style, literal
 from neptune.evaluation.figures import axis_title, plain_log_ticks
-from neptune.evaluation.page import Page, Table
-from neptune.evaluation.plotting import GUIDE, finish, line_style, literal, new_axes
-from neptune.evaluation.scores import STATED_COVERAGE
-from neptune.evaluation.serializing import write_json
+from neptune.evaluation.metrics.scores import STATED_COVERAGE
+from neptune.evaluation.plotting import GUIDE, finish, new_axes
 from neptune.evaluation.study.config import Scenario, StudyOptions
 from neptune.evaluation.study.results import MAIN_METRICS, OverSeeds, Row
 from neptune.outputs import output_file

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from neptune.drawing.serializing import plain
 from neptune.evaluation.metrics import Evaluation
-from neptune.evaluation.serializing import plain
 from neptune.evaluation.statistics import Estimate
 
 MAIN_METRICS = {

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from neptune.drawing.serializing import write_json
 from neptune.errors import NeptuneError
 from neptune.evaluation.metrics import evaluate
-from neptune.evaluation.serializing import write_json
 from neptune.evaluation.study.config import Method, StudyOptions
 from neptune.evaluation.study.methods import Predict, Recipe, Run, fixed_runs
 from neptune.evaluation.study.report import write_report

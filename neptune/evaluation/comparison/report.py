@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from neptune.drawing.page import Table, print_summary
 from neptune.evaluation.comparison import Comparison
-from neptune.evaluation.page import Table, print_summary
 
 JSON_NAME = "compare.json"
 _FEATURES_IN_TABLE = 8

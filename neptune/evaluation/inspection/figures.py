@@ -7,20 +7,19 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
+from neptune.drawing.style import color, literal
 from neptune.evaluation.dead_modules import module_names
+from neptune.evaluation.inspection.survey import Survey
 from neptune.evaluation.plotting import (
     GUIDE,
-    color,
     finish,
     histogram,
     histogram_edges,
-    literal,
     new_axes,
     set_bin_scale,
     small_figure,
     style,
 )
-from neptune.evaluation.survey import Survey
 
 
 def distribution_figure(values: np.ndarray, title: str) -> Figure:

@@ -9,16 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from neptune.errors import NeptuneError
+from neptune.evaluation.comparison.forest import FOLDS, ForestTest, assign_folds, forest_test
 from neptune.evaluation.dead_modules import module_names
-from neptune.evaluation.forest import FOLDS, ForestTest, assign_folds, forest_test
 from neptune.evaluation.inspection import INCOMPLETE_DETECTOR
-from neptune.evaluation.joining import Truth
+from neptune.evaluation.inspection.survey import MAX_EVENTS, Survey, survey
+from neptune.evaluation.metrics.tasks import output_columns
 from neptune.evaluation.statistics import Estimate, effective_size
-from neptune.evaluation.summaries import chunks_of
-from neptune.evaluation.survey import MAX_EVENTS, Survey, survey
-from neptune.evaluation.tasks import output_columns
+from neptune.evaluation.truth import Truth, chunks_of
 from neptune.events import Events, EventStore
-from neptune.events.events import numeric_column
+from neptune.events.columns import numeric_column
 from neptune.models.tasks import Target
 from neptune.progress import progress
 from neptune.readers.tables import listed

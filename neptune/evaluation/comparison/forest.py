@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
-from neptune.evaluation.scores import Curves, selection_curves
+from neptune.evaluation.metrics.scores import Curves, selection_curves
 from neptune.evaluation.statistics import Estimate, Selection, effective_size
 
 FOLDS = 5

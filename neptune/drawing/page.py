@@ -21,7 +21,7 @@ import rich.table
 import rich.text
 
 from neptune import __version__
-from neptune.evaluation.serializing import plain
+from neptune.drawing.serializing import plain
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -65,7 +65,7 @@ def _literal(value: object) -> rich.text.Text:
 
 
 def _asset(name: str) -> str:
-    return files("neptune.evaluation").joinpath(name).read_text(encoding="utf-8")
+    return files("neptune.drawing").joinpath(name).read_text(encoding="utf-8")
 
 
 def _tag(name: str, text: object) -> str:

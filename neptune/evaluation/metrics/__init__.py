@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from neptune.drawing.serializing import plain
 from neptune.errors import NeptuneError
-from neptune.evaluation.joining import Truth, align, read_predictions
-from neptune.evaluation.scores import Classes, Curves, Scores
-from neptune.evaluation.serializing import plain
+from neptune.evaluation.joining import align, read_predictions
+from neptune.evaluation.metrics.scores import Classes, Curves, Scores
+from neptune.evaluation.metrics.tasks import Kind, Task, find_tasks
 from neptune.evaluation.statistics import Estimate, Ranking, Statistic, bootstrap, effective_size
-from neptune.evaluation.tasks import Kind, Task, find_tasks
+from neptune.evaluation.truth import Truth
 from neptune.events import Events, EventStore
 from neptune.readers.tables import listed
 

@@ -10,14 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from neptune.errors import NeptuneError
-from neptune.evaluation.joining import ANGLE_LABELS, Truth, directions, vectors
-from neptune.evaluation.scores import Classes, Distances, Residuals, Scores
-from neptune.events.events import numeric_column
+from neptune.evaluation.metrics.scores import Classes, Distances, Residuals, Scores
+from neptune.evaluation.truth import Truth
+from neptune.events.columns import ANGLE_LABELS, VERTEX_LABELS, directions, numeric_column, vectors
 from neptune.events.frames import DIRECTION_LABELS, angle_between
 from neptune.events.predictions import OK, SOURCE_PREFIX
 
 Kind = Literal["direction", "position", "energy", "regression", "classification"]
-VERTEX_LABELS = ("vertex_x", "vertex_y", "vertex_z")
 DIAGNOSTIC_PREFIX = "fit_"
 """Columns with this prefix describe a fit, and predict no label."""
 _INTERVAL_SUFFIXES = ("_sigma", "_lower", "_upper")

@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from neptune.drawing.page import Table, print_summary
 from neptune.errors import NeptuneError
-from neptune.evaluation.convention import DirectionCheck, check_directions
-from neptune.evaluation.joining import ANGLE_LABELS, Truth, directions, vectors
-from neptune.evaluation.page import Table, print_summary
+from neptune.evaluation.inspection.convention import DirectionCheck, check_directions
+from neptune.evaluation.inspection.survey import MAX_EVENTS, Survey, survey
+from neptune.evaluation.metrics.tasks import is_number
 from neptune.evaluation.summaries import TITLES
-from neptune.evaluation.survey import MAX_EVENTS, Survey, survey
-from neptune.evaluation.tasks import VERTEX_LABELS, is_number
+from neptune.evaluation.truth import Truth
 from neptune.events import Events, EventStore
-from neptune.events.events import numeric_column
+from neptune.events.columns import ANGLE_LABELS, VERTEX_LABELS, directions, numeric_column, vectors
 from neptune.events.frames import DIRECTION_LABELS
 from neptune.readers.tables import listed
 

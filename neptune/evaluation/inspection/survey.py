@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from neptune.evaluation.dead_modules import DeadModules, dead_from_occupancy, occupancy
-from neptune.evaluation.joining import Truth, directions
 from neptune.evaluation.statistics import Estimate
-from neptune.evaluation.summaries import TITLES, chunks_of, hit_summaries
+from neptune.evaluation.summaries import TITLES, hit_summaries
+from neptune.evaluation.truth import Truth, chunks_of
 from neptune.events import Detector, Events, EventStore
-from neptune.events.events import numeric_column
+from neptune.events.columns import directions, numeric_column
 from neptune.events.frames import arrival_angles
 from neptune.fits.linefit import line_fit
 from neptune.progress import progress
