@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from itertools import pairwise
 
 from neptune import __version__
 from neptune.errors import NeptuneError, StoppedEarly
@@ -28,6 +29,8 @@ COMMANDS = {
     "tabulate": "Build light-yield tables for a medium",
     "export": "Write a model as ONNX, which runs without torch",
 }
+_RUN_AS_RANKS = ("pretrain", "finetune")
+"""Several processes run these with one --out, so the first rank claims it later."""
 
 
 def _usage() -> str:
@@ -37,9 +40,25 @@ def _usage() -> str:
 
 def run_command(command: str, arguments: list[str]) -> None:
     from neptune.cli.parsing import parse_options
+    from neptune.outputs import check_apart, claim, input_paths
 
     module = import_module(f"neptune.cli.{command}")
-    module.run(parse_options(command, COMMANDS[command], module, arguments))
+    options = parse_options(command, COMMANDS[command], module, arguments)
+    if (out := getattr(options, "out", None)) is None:
+        module.run(options)
+        return
+    inputs = [*input_paths(options), *_config_files(arguments)]
+    if command in _RUN_AS_RANKS:
+        check_apart(out, inputs)
+        module.run(options)
+        return
+    with claim(out, inputs):
+        module.run(options)
+
+
+def _config_files(arguments: list[str]) -> list[str]:
+    words = [word for argument in arguments for word in argument.split("=", argument.startswith("--"))]
+    return [value for flag, value in pairwise(words) if flag == "--config"]
 
 
 def main(argv: Sequence[str] | None = None) -> None:

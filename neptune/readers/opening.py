@@ -16,7 +16,7 @@ from neptune.errors import NeptuneError
 from neptune.events import Detector, Events, EventStore, write_store
 from neptune.events.selection import SPLITS, Selection
 from neptune.events.store import MANIFEST
-from neptune.outputs import check_folder
+from neptune.outputs import check_folder, claim, input_paths
 from neptune.progress import note
 from neptune.readers import kaggle
 from neptune.readers.assembly import Conversion
@@ -36,10 +36,11 @@ _SOURCE_IDS = ("source_file", "source_event_id")
 def convert(data: Paths, out: Path, options: ReadOptions | None = None, *, overwrite: bool = False) -> EventStore:
     """Stream files, folders, globs and stores into a new store."""
     options = options or ReadOptions()
-    check_folder(out, overwrite, MANIFEST)
-    selection = _selection(options)
-    inputs = find_inputs(_as_list(data), options, exclude=out)
-    return _write(_conversion(inputs, _job(options), selection), out, overwrite)
+    with claim(out, [*_as_list(data), *input_paths(options)]):
+        check_folder(Path(out), overwrite, MANIFEST)
+        selection = _selection(options)
+        inputs = find_inputs(_as_list(data), options)
+        return _write(_conversion(inputs, _job(options), selection), out, overwrite)
 
 
 def open_data(data: Paths, options: ReadOptions | None = None) -> EventStore:

@@ -129,12 +129,14 @@ def test_own_ids_are_kept_until_they_repeat(tmp_path, cli, capsys):
 def test_files_with_other_columns_share_a_store(tmp_path, monkeypatch):
     monkeypatch.setattr(store_module, "ROW_GROUP_HITS", 30)
     data, simulation = random_hits(ids=[1, 2]), random_hits(ids=[3, 4])
-    write_parquet(tmp_path / "a.parquet", data)
-    write_parquet(tmp_path / "b.parquet", simulation | {"energy": simulation["event_id"], "tot": 0 * simulation["t"]})
-    store = convert(tmp_path, tmp_path / "store")
+    write_parquet(tmp_path / "in/a.parquet", data)
+    write_parquet(
+        tmp_path / "in/b.parquet", simulation | {"energy": simulation["event_id"], "tot": 0 * simulation["t"]}
+    )
+    store = convert(tmp_path / "in", tmp_path / "store")
     assert pq.read_table(store.path)["energy"].to_pylist() == [None, None, 3, 4]
     assert np.isnan(store.read().extras["tot"]).tolist() == [True] * len(data["t"]) + [False] * len(simulation["t"])
-    assert len(convert(tmp_path, tmp_path / "store", overwrite=True)) == 4
+    assert len(convert(tmp_path / "in", tmp_path / "store", overwrite=True)) == 4
 
 
 @pytest.mark.parametrize("shards", [2, 5])
@@ -179,17 +181,17 @@ def test_a_store_gets_its_geometry_later_and_temporary_stores_go(tmp_path):
 
 
 def test_folders_and_outputs(tmp_path, cli, refusal, capsys):
-    out = ("--out", tmp_path / "store")
-    assert "matches no file" in refusal("convert", tmp_path / "*.db", *out)
-    assert "does not exist" in refusal("convert", tmp_path / "a.db", *out)
-    write_parquet(tmp_path / "notes.parquet", {"run": [1]})
-    assert "holds no events" in refusal("convert", tmp_path, *out)
-    write_parquet(tmp_path / "hits.parquet", HITS)
-    cli("convert", tmp_path, *out)
-    assert f"Skipped: {tmp_path / 'notes.parquet'}" in capsys.readouterr().err
-    assert "--overwrite" in refusal("convert", tmp_path, *out)
-    (tmp_path / "later.parquet").write_bytes(b"PAR1")
-    assert "cut off" in refusal("convert", tmp_path, *out, "--overwrite")
+    folder, out = tmp_path / "in", ("--out", tmp_path / "store")
+    assert "matches no file" in refusal("convert", folder / "*.db", *out)
+    assert "does not exist" in refusal("convert", folder / "a.db", *out)
+    write_parquet(folder / "notes.parquet", {"run": [1]})
+    assert "holds no events" in refusal("convert", folder, *out)
+    write_parquet(folder / "hits.parquet", HITS)
+    cli("convert", folder, *out)
+    assert f"Skipped: {folder / 'notes.parquet'}" in capsys.readouterr().err
+    assert "--overwrite" in refusal("convert", folder, *out)
+    (folder / "later.parquet").write_bytes(b"PAR1")
+    assert "cut off" in refusal("convert", folder, *out, "--overwrite")
     assert len(EventStore.open(tmp_path / "store")) == 6
 
 
