@@ -1,6 +1,6 @@
 """A detector: its sensors, the modules and strings that hold them, and its origin."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -8,12 +8,15 @@ import numpy as np
 
 from neptune.errors import NeptuneError
 from neptune.events import icecube
+from neptune.events.frames import ICECUBE_DEPTH_M
 from neptune.events.ragged import offsets_from_counts
 
 MEDIA = ("ice", "water")
 MAX_SENSORS = 2_000_000
 ICECUBE = "icecube"
 ICECUBE_UPGRADE = "icecube-upgrade"
+_SURFACE_FRAME_M = 500.0
+"""A frame that puts every sensor further below zero than this measures z from the surface, as Prometheus's do."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +27,17 @@ class Site:
     longitude_deg: float
     north_deg: float
     """How far true north lies anticlockwise from x."""
+
+
+ICECUBE_SITE = Site(latitude_deg=-89.9944, longitude_deg=-62.6081, north_deg=152.6081)
+
+
+def check_sensor_limit(count: int, source: object) -> None:
+    if count > MAX_SENSORS:
+        raise NeptuneError(
+            f"{source} has more than {MAX_SENSORS:,} sensors, which is the limit. "
+            "List each PMT once, and give each hit the position of its sensor, not of the photon."
+        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -64,11 +78,7 @@ class Detector:
             raise NeptuneError(f"{self.name}: the medium is {self.medium!r}. Use one of: {', '.join(MEDIA)}.")
         if not np.isfinite(self.positions).all():
             raise NeptuneError(f"{self.name} has sensor positions that are NaN or infinite. Fix or remove those rows.")
-        if len(self) > MAX_SENSORS:
-            raise NeptuneError(
-                f"{self.name} has {len(self):,} sensors, above the limit of {MAX_SENSORS:,}. "
-                "Give each hit the position of its sensor, not of the photon."
-            )
+        check_sensor_limit(len(self), self.name)
 
     @classmethod
     def from_sensors(
@@ -84,10 +94,11 @@ class Detector:
         complete: bool = True,
         **details: Any,
     ) -> "Detector":
-        """Find the origin and the family from the positions.
+        """Find the origin, the family and, where they tell, the depth and the site from the positions.
 
         IceCube's origin is its usual one. Any other detector's is the centre of its bounding box, which unlike the
-        mean of the modules stays put when a table omits a few.
+        mean of the modules stays put when a table omits a few. IceCube's older modules are of the kind "dom" and face
+        down, unless `details` say otherwise.
 
         Args:
             icecube_origin: Given by formats that are known to be IceCube's, however few sensors they show.
@@ -95,13 +106,23 @@ class Detector:
         """
         positions = np.asarray(positions, dtype=np.float64).reshape(-1, 3)
         pmt = np.zeros(len(positions), dtype=np.int64) if pmt is None else np.asarray(pmt, dtype=np.int64)
-        origin = icecube_origin
-        if origin is None and medium == "ice" and np.isfinite(positions).all():
-            origin = icecube.icecube_origin(positions)
-        family = None if origin is None else ICECUBE_UPGRADE if pmt.any() else ICECUBE
-        if origin is None:
+        check_sensor_limit(len(positions), name)
+        may_be_icecube = medium == "ice" and np.isfinite(positions).all()
+        if icecube_origin is None and may_be_icecube:
+            icecube_origin = icecube.icecube_origin(positions)
+        origin, family = icecube_origin, None
+        found: dict[str, Any] = {}
+        if origin is not None:
+            is_upgrade = len(np.unique(pmt)) > 1 or icecube.has_upgrade(positions)
+            family = ICECUBE_UPGRADE if is_upgrade else ICECUBE
+        else:
             origin = (positions.min(axis=0) + positions.max(axis=0)) / 2 if len(positions) else np.zeros(3)
-        return cls(
+            icecube_origin = icecube.enclosed_origin(positions) if may_be_icecube else None
+        if icecube_origin is not None:
+            found = {"depth_m": ICECUBE_DEPTH_M + float(icecube_origin[2] - origin[2]), "site": ICECUBE_SITE}
+        elif len(positions) and positions[:, 2].max() < -_SURFACE_FRAME_M:
+            found = {"depth_m": -float(origin[2])}
+        detector = cls(
             name=name,
             positions=positions,
             string=np.asarray(string, dtype=np.int64),
@@ -111,8 +132,20 @@ class Detector:
             medium=medium,
             family=family,
             complete=complete,
-            **details,
+            **found | {field: value for field, value in details.items() if value is not None},
         )
+        return detector if family is None else detector._with_standard_modules()
+
+    def _with_standard_modules(self) -> "Detector":
+        kind = np.full(len(self), "") if self.kind is None else self.kind
+        is_single = np.ones(len(self), dtype=bool)
+        if self.family == ICECUBE_UPGRADE:
+            is_single = np.bincount(self.module_index)[self.module_index] == 1
+            is_single &= ~icecube.on_upgrade_strings(self.positions)
+        kind = np.where(is_single & (kind == ""), "dom", kind)
+        directions = np.full((len(self), 3), np.nan) if self.directions is None else self.directions.copy()
+        directions[np.isnan(directions[:, 0]) & np.isin(kind, ("dom", "dom-hqe"))] = 0, 0, -1
+        return replace(self, kind=kind, directions=directions)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -123,8 +156,11 @@ class Detector:
     @cached_property
     def module_index(self) -> np.ndarray:
         """(S,) int32, each sensor's module, counted from 0 in the order of (string, module)."""
-        keys = np.column_stack([self.string, self.module])
-        return np.unique(keys, axis=0, return_inverse=True)[1].reshape(-1).astype(np.int32)
+        order = np.lexsort((self.module, self.string))
+        is_new = (np.diff(self.string[order]) != 0) | (np.diff(self.module[order]) != 0)
+        index = np.zeros(len(order), dtype=np.int32)
+        index[order[1:]] = np.cumsum(is_new)
+        return index
 
     @cached_property
     def num_modules(self) -> int:
@@ -156,6 +192,8 @@ class Detector:
         values |= {name: values[name].reshape(-1, 3) for name in ("positions", "directions") if name in values}
         if "site" in values:
             values["site"] = Site(**values["site"])
+        if values["family"] is not None:  # Format 1 did not record these.
+            values = {"depth_m": ICECUBE_DEPTH_M, "site": ICECUBE_SITE} | values
         return cls(**values)
 
 

@@ -1,30 +1,56 @@
-"""Geometry files: Prometheus .geo, KM3NeT .detx, and tables of sensors in CSV or Parquet."""
+"""Geometries: Prometheus .geo, KM3NeT .detx and .datx, tables of sensors in CSV or Parquet, and the built-in ones."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from neptune.errors import NeptuneError
-from neptune.events.detector import Detector
-from neptune.events.icecube import MODULES_PER_STRING, string_positions
-from neptune.readers.tables import PARQUET_MAGIC, first_bytes, integers, numbers, open_table
+from neptune.events.arrays import BUILTIN_NAMES, builtin_detector
+from neptune.events.detector import MAX_SENSORS, Detector, check_sensor_limit
+from neptune.events.icecube import MODULES_PER_STRING
+from neptune.readers import detx
+from neptune.readers.layout import (
+    find_rows,
+    modules_from_positions,
+    on_icecube_strings,
+    rank_in_group,
+    strings_from_positions,
+)
+from neptune.readers.sensor_details import (
+    DETAIL_COLUMNS,
+    KIND_COLUMNS,
+    PMT_DIRECTION,
+    details_from_columns,
+    with_known_kinds,
+)
+from neptune.readers.surroundings import in_medium, with_km3net_site
+from neptune.readers.tables import (
+    PARQUET_MAGIC,
+    first_bytes,
+    integers,
+    is_numeric,
+    listed,
+    numbers,
+    open_table,
+)
 
 SENSOR_COLUMNS = {
-    "x": ("dom_x", "sensor_pos_x", "x", "pos_x"),
-    "y": ("dom_y", "sensor_pos_y", "y", "pos_y"),
-    "z": ("dom_z", "sensor_pos_z", "z", "pos_z"),
-    "string": ("string", "string_id", "sensor_string_id", "du_id"),
-    "module": ("module", "dom_number", "om", "module_id", "floor", "dom_id"),
+    "x": ("dom_x", "sensor_pos_x", "x", "pos_x", "position__x"),
+    "y": ("dom_y", "sensor_pos_y", "y", "pos_y", "position__y"),
+    "z": ("dom_z", "sensor_pos_z", "z", "pos_z", "position__z"),
+    "string": ("string", "string_id", "sensor_string_id", "du_id", "du"),
+    "module": ("module", "dom_number", "om", "module_id", "floor", "dom_id", "dom"),
     "pmt": ("pmt", "pmt_number", "channel_id"),
     "sensor_id": ("sensor_id",),
 }
 """What the formats call the columns that describe a sensor, in order of preference."""
 _ICECUBE_MODULES = 5160
 _ICETOP_ABOVE_M = 1900.0
-_STRING_RADIUS_M = 3.0
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -39,78 +65,61 @@ class Geometry:
     numbered: bool = True
     """False if the string and module numbers were inferred."""
     det_id: int | None = None
-    """KM3NeT's number for the detector. This and the fields below come only from a .detx."""
+    """KM3NeT's number for the detector. This and the fields below come only from a .detx or .datx."""
     dom_id: np.ndarray | None = None
-    directions: np.ndarray | None = None
     time_offsets: np.ndarray | None = None
 
 
 def read_geometry(path: str | Path, medium: str | None = None) -> Detector:
-    """The detector in a .geo, .detx, CSV or Parquet file. `medium` replaces the file's; tables default to ice."""
+    """The detector in a .geo, .detx, .datx, CSV or Parquet file, or a built-in one.
+
+    `medium` replaces the file's. A table is in ice, unless its layout shows that it is in the sea.
+    """
     return open_geometry(Path(path), medium).detector
 
 
 def open_geometry(path: Path, medium: str | None = None) -> Geometry:
+    if not path.is_file():
+        if (name := str(path).lower()) in BUILTIN_NAMES:
+            return Geometry(detector=in_medium(builtin_detector(name), medium), has_medium=True)
+        raise NeptuneError(
+            f"{path} {'is not a file' if path.exists() else 'does not exist'}. "
+            f"Give a geometry file, or one of the built-in geometries {listed(BUILTIN_NAMES)}."
+        )
     head = first_bytes(path, 1 << 16)
     if not head.startswith(PARQUET_MAGIC):
+        if detx.is_binary(head) or path.suffix == ".datx":
+            return _km3net_geometry(path, detx.read_binary(path), medium)
         if re.search(rb"(?i)###\s*Modules\s*###", head) or path.suffix == ".geo":
             return _read_geo(path, medium)
         if re.search(rb"(?im)^\s*-?\d+\s+v\d\s*$", head) or path.suffix == ".detx":
-            return _read_detx(path, medium or "water")
+            return _km3net_geometry(path, detx.read_text(path), medium)
     return _read_sensor_table(path, medium)
 
 
-def strings_from_positions(positions: np.ndarray) -> np.ndarray:
-    """(S,) string numbers from 1: sensors within a few metres of each other, seen from above, share one."""
-    from scipy.sparse import coo_array, csgraph
-    from scipy.spatial import KDTree
-
-    cells, cell = np.unique(positions[:, 0].round() + 1j * positions[:, 1].round(), return_inverse=True)
-    pairs = KDTree(np.column_stack([cells.real, cells.imag])).query_pairs(_STRING_RADIUS_M, output_type="ndarray")
-    links = coo_array((np.ones(len(pairs), dtype=bool), pairs.T), shape=(len(cells), len(cells)))
-    return csgraph.connected_components(links, directed=False)[1][cell].astype(np.int64) + 1
-
-
-def rank_in_string(string: np.ndarray, key: np.ndarray) -> np.ndarray:
-    """(S,) each sensor's place in its string by ascending `key`, from 1."""
-    order = np.lexsort((key, string))
-    rank = np.empty(len(order), dtype=np.int64)
-    rank[order] = np.arange(1, len(order) + 1) - np.searchsorted(string[order], string[order])
-    return rank
-
-
-def on_icecube_strings(positions: np.ndarray) -> bool:
-    """Other telescopes borrow IceCube's software, and with it the names of its columns."""
-    sample = positions[:: len(positions) // 2000 + 1, None, :2]
-    is_near = np.linalg.norm(sample - string_positions(), axis=-1).min(axis=1) < 70
-    return not len(positions) or bool(is_near.mean() > 0.9)
-
-
-def _lines(path: Path) -> list[tuple[int, str]]:
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    return [(number, line.strip()) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
-
-
-def _detector(
-    path: Path, positions: np.ndarray, ids: np.ndarray, medium: str, origin: np.ndarray | None = None
-) -> Detector:
+def _detector(path: Path, positions: np.ndarray, ids: np.ndarray, medium: str | None, **details: Any) -> Detector:
     """A detector from (S, 3) positions and (S, 3) string, module and PMT numbers."""
     if not len(positions):
         raise NeptuneError(f"{path} lists no sensors. Give a geometry file that does.")
-    distinct, counts = np.unique(ids, axis=0, return_counts=True)
-    if counts.max() > 1:
-        string, module, pmt = distinct[counts.argmax()]
+    if (is_repeat := find_rows(list(ids.T), list(ids.T)) != np.arange(len(ids))).any():
+        string, module, pmt = ids[is_repeat.argmax()]
         raise NeptuneError(
             f"{path} lists string {string}, module {module}, PMT {pmt} more than once. "
             "Remove the repeats, or number the PMTs of a module in a column 'pmt'."
         )
-    return Detector.from_sensors(
-        path.name, positions, ids[:, 0], ids[:, 1], ids[:, 2], medium=medium, icecube_origin=origin
-    )
+    detector = with_known_kinds(Detector.from_sensors(path.name, positions, *ids.T, medium=medium or "ice", **details))
+    return with_km3net_site(in_medium(detector, medium))
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        yield from ((number, text) for number, line in enumerate(file, 1) if (text := line.strip()))
 
 
 def _read_geo(path: Path, medium: str | None) -> Geometry:
-    lines = _lines(path)
+    if path.stat().st_size > MAX_SENSORS:
+        check_sensor_limit(sum(line[0] in "+-.0123456789" for _, line in _lines(path)), path)
+    lines = list(_lines(path))
     start = next((i + 1 for i, (_, line) in enumerate(lines) if re.match(r"(?i)###\s*Modules", line)), 0)
     for _, line in lines[:start]:
         if medium is None and line.lower().startswith("medium:"):
@@ -128,46 +137,37 @@ def _read_geo(path: Path, medium: str | None) -> Geometry:
                 "Correct the line, or copy the file again if it is cut off."
             ) from None
         positions.append((x, y, z))
-    detector = _detector(path, np.array(positions), np.array(ids), medium or "ice")
+    detector = _detector(path, np.array(positions), np.array(ids), medium)
     return Geometry(detector=detector, has_medium=medium is not None)
 
 
-def _read_detx(path: Path, medium: str) -> Geometry:
-    lines = (line.split() for _, line in _lines(path) if not line.startswith("#"))
-    pmts, ids = [], []
-    try:
-        det_id, second = next(lines)[:2]
-        if second.lower().startswith("v"):
-            _validity, _utm, (second,) = next(lines), next(lines), next(lines)
-        for _ in range(int(second)):  # Version 1 has no version, and counts its modules in the first line.
-            dom_id, string, floor, *_, count = next(lines)
-            for channel in range(int(count)):
-                pmt_id, x, y, z, dx, dy, dz, t0 = map(float, next(lines)[:8])
-                pmts.append((x, y, z, dx, dy, dz, t0))
-                ids.append((int(string), int(floor), channel, int(dom_id), int(pmt_id)))
-        number = int(det_id)
-    except (StopIteration, ValueError):
-        raise NeptuneError(
-            f"{path} is cut off or is not a .detx: it stops making sense after {len(pmts):,} PMTs. Copy it again."
-        ) from None
-    values, keys = np.array(pmts).reshape(-1, 7), np.array(ids).reshape(-1, 5)
+def _km3net_geometry(path: Path, file: detx.DetectorFile, medium: str | None) -> Geometry:
+    pmts = file.pmts
+    # Design files leave the floors out, and the module's id then takes the floor's place.
+    module = pmts["floor"] if (pmts["floor"] >= 0).all() else pmts["dom_id"]
+    ids = np.column_stack([pmts["string"], module, pmts["channel"]])
+    columns = dict(zip(PMT_DIRECTION, pmts["direction"].T, strict=True)) | {"dead": pmts["disabled"]}
+    detector = _detector(path, pmts["position"], ids, medium or "water", **details_from_columns(columns))
+    if file.zero_depth_m is not None:
+        detector = replace(detector, depth_m=file.zero_depth_m - float(detector.origin[2]), site=file.site)
     return Geometry(
-        detector=_detector(path, values[:, :3], keys[:, :3], medium),
-        sensor_id=keys[:, 4],
+        detector=detector,
+        sensor_id=pmts["pmt_id"],
         has_medium=True,
-        det_id=number,
-        dom_id=keys[:, 3],
-        directions=values[:, 3:6],
-        time_offsets=values[:, 6],
+        det_id=file.det_id,
+        dom_id=pmts["dom_id"],
+        time_offsets=pmts["t0"],
     )
 
 
 def _read_sensor_table(path: Path, medium: str | None) -> Geometry:
-    file = open_table(path, {"dom_type"}.union(*SENSOR_COLUMNS.values()))
+    file = open_table(path, DETAIL_COLUMNS.union(*SENSOR_COLUMNS.values()))
     found = {role: next((name for name in names if name in file.names), role) for role, names in SENSOR_COLUMNS.items()}
     file.require([found[axis] for axis in "xyz"], "A geometry is a .geo, a .detx, or a table with x, y and z.")
-    table: pa.Table = file.read()
-    if "dom_type" in file.names:  # IceCube's tables include the IceTop tanks, which would shift its extent.
+    if path.stat().st_size > MAX_SENSORS // 100:
+        check_sensor_limit(file.count_rows(MAX_SENSORS), path)
+    table: pa.Table = file.read([name for name in file.names if name in DETAIL_COLUMNS or name in found.values()])
+    if "dom_type" in file.names and found["x"] == "dom_x":  # IceTop's tanks would shift IceCube's extent.
         table = table.filter(~(numbers(table, found["z"], path) > _ICETOP_ABOVE_M))
     positions = np.column_stack([numbers(table, found[axis], path) for axis in "xyz"])
     if not len(table) or not np.isfinite(positions).all():
@@ -184,8 +184,22 @@ def _read_sensor_table(path: Path, medium: str | None) -> Geometry:
     if "string" not in ids:
         is_kaggle = "sensor_id" in ids and np.array_equal(np.sort(sensor_id), np.arange(_ICECUBE_MODULES))
         ids["string"] = sensor_id // MODULES_PER_STRING + 1 if is_kaggle else strings_from_positions(positions)
-    module = ids["module"] if "module" in ids else rank_in_string(ids["string"], sensor_id)
+    module = ids.get("module")
+    if module is None:
+        module, pmt = modules_from_positions(positions, ids["string"], sensor_id)
+        ids.setdefault("pmt", pmt)
     keys = np.column_stack([ids["string"], module, ids.get("pmt", np.zeros_like(module))])
-    origin = np.zeros(3) if found["x"] == "dom_x" and on_icecube_strings(positions) else None
-    detector = _detector(path, positions, keys, medium or "ice", origin)
+
+    columns = {
+        name: numbers(table, name, path)
+        if is_numeric(table[name].type) or name not in KIND_COLUMNS
+        else np.array(table[name].cast(pa.string()).fill_null("").to_pylist(), dtype=str)
+        for name in DETAIL_COLUMNS.intersection(file.names)
+    }
+    details = details_from_columns(columns)
+    if "pmt" not in ids and "directions" in details:  # One row for each PMT.
+        keys[:, 2] = rank_in_group(find_rows(list(keys.T), list(keys.T)), np.arange(len(keys))) - 1
+    if found["x"] == "dom_x" and medium != "water" and on_icecube_strings(positions):
+        details["icecube_origin"] = np.zeros(3)
+    detector = _detector(path, positions, keys, medium, **details)
     return Geometry(detector=detector, sensor_id=ids.get("sensor_id"), numbered=numbered, has_medium=bool(medium))

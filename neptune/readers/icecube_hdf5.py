@@ -15,7 +15,7 @@ from neptune.events.ragged import offsets_from_counts, owners, rows_of
 from neptune.extras import require
 from neptune.readers.graphnet import add_labels
 from neptune.readers.grouping import batch_bounds
-from neptune.readers.sensors import find_rows
+from neptune.readers.layout import find_rows
 from neptune.readers.source import Batch, Columns, Job, NotEventsError
 from neptune.readers.tables import listed, reading
 

@@ -13,7 +13,7 @@ from neptune.events.events import check_hit_limit
 from neptune.events.ragged import offsets_from_counts, owners, reduce_events
 from neptune.extras import require
 from neptune.readers.grouping import batch_bounds
-from neptune.readers.sensors import find_rows
+from neptune.readers.layout import find_rows
 from neptune.readers.source import Batch, Columns, Job, NotEventsError
 from neptune.readers.tables import listed, reading
 
@@ -92,7 +92,7 @@ def _add_hits(batch: Batch, entries: _Entries, path: Path, job: Job) -> None:
     is_calibrated = any(values.any() for values in positions.values()) or not len(hits["t"])
     geometry = job.geometry
     if geometry is not None and geometry.dom_id is not None:
-        assert geometry.directions is not None and geometry.time_offsets is not None
+        assert geometry.detector.directions is not None and geometry.time_offsets is not None
         det_id = entries.values("det_id")
         # Simulated detectors have no id, or a negative one.
         if (is_other := (det_id > 0) & (det_id != geometry.det_id)).any():
@@ -103,7 +103,7 @@ def _add_hits(batch: Batch, entries: _Entries, path: Path, job: Job) -> None:
         hits["row"] = rows = find_rows([geometry.dom_id, geometry.detector.pmt], [hits["module"], hits["pmt"]])
         if not is_calibrated:  # A calibrated file's times already include the offsets.
             hits["t"] = hits["t"] + geometry.time_offsets[rows]
-            directions = list(geometry.directions[rows].T)
+            directions = list(geometry.detector.directions[rows].T)
     elif not is_calibrated:
         raise NeptuneError(
             f"{path} is uncalibrated: its hits have no positions. Pass the .detx of detector "

@@ -3,65 +3,26 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numba
 import numpy as np
 
 from neptune.errors import NeptuneError
 from neptune.events.detector import MAX_SENSORS, Detector
 from neptune.events.frames import ICECUBE_DEPTH_M
-from neptune.readers.geometry import Geometry, on_icecube_strings, rank_in_string, strings_from_positions
+from neptune.readers.geometry import Geometry
+from neptune.readers.layout import (
+    distinct_rows,
+    find_rows,
+    modules_from_positions,
+    on_icecube_strings,
+    row_keys,
+    strings_from_positions,
+)
 from neptune.readers.source import Batch
+from neptune.readers.surroundings import in_medium
 
 POSITION_TOLERANCE_M = 1.0
 MAX_SWAY_M = 25.0
 """A sensor known by its numbers may be this far from its nominal place, as lines lean in the sea current."""
-
-
-@numba.njit(cache=True, nogil=True)
-def _distinct_rows(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Hash (K, N) int32 keys. Returns where each distinct key first occurs, and the (N,) number of each key."""
-    width, count = keys.shape
-    bits = 4
-    while 1 << bits < 2 * count:
-        bits += 1
-    slots = np.zeros(1 << bits, dtype=np.int32)  # A key's number plus one.
-    seen = np.empty((count, width), dtype=np.int32)
-    first = np.empty(count, dtype=np.int64)
-    inverse = np.empty(count, dtype=np.int32)
-    found = 0
-    for row in range(count):
-        mixed = np.uint64(0)
-        for k in range(width):
-            mixed = (mixed + np.uint64(np.uint32(keys[k, row]))) * np.uint64(0x9E3779B97F4A7C15)
-        slot = np.int64(mixed >> np.uint64(64 - bits))
-        number = slots[slot] - 1
-        while number >= 0:
-            differences = 0
-            for k in range(width):
-                differences |= seen[number, k] ^ keys[k, row]
-            if differences == 0:
-                break
-            slot = (slot + 1) & (len(slots) - 1)
-            number = slots[slot] - 1
-        if number < 0:
-            number, slots[slot], first[found] = found, found + 1, row
-            for k in range(width):
-                seen[found, k] = keys[k, row]
-            found += 1
-        inverse[row] = number
-    return first[:found], inverse
-
-
-def _keys(*columns: np.ndarray) -> np.ndarray:
-    """(K, N) int32 words that are equal where the columns are. Floats count as float32, and -0 as 0."""
-    words = [(c.astype(np.float32) + np.float32(0)).view(np.int32) if c.dtype.kind == "f" else c for c in columns]
-    return np.array(words, dtype=np.int32)
-
-
-def find_rows(table: list[np.ndarray], wanted: list[np.ndarray]) -> np.ndarray:
-    """For each row of the `wanted` integer columns, the first equal row of `table`, or -1."""
-    first, inverse = _distinct_rows(np.concatenate([_keys(*table), _keys(*wanted)], axis=1))
-    return np.where(first < len(table[0]), first, -1)[inverse[len(table[0]) :]]
 
 
 class SensorTable:
@@ -91,22 +52,13 @@ class SensorTable:
         if self._geometry is None and batch.geometry is not None and not len(self._positions):
             self._geometry, self.detector = batch.geometry, batch.geometry.detector
         if self._medium not in (None, self.detector.medium) and not (self._geometry and self._geometry.has_medium):
-            old = self.detector
-            self.detector = Detector.from_sensors(
-                old.name,
-                old.positions,
-                old.string,
-                old.module,
-                old.pmt,
-                medium=str(self._medium),
-                complete=old.complete,
-            )
+            self.detector = in_medium(self.detector, self._medium)
         if not len(batch.hits["t"]):
             return np.zeros(0, dtype=np.int32)
 
         columns = {role: values for role, values in batch.hits.items() if role not in ("t", "charge")}
-        keys = _keys(*columns.values())
-        first, inverse = _distinct_rows(keys)
+        keys = row_keys(*columns.values())
+        first, inverse = distinct_rows(keys)
         # Sorted, so that a collected table does not depend on the order of the hits.
         order = np.lexsort(keys[:, first])
         sites = {role: values[first[order]] for role, values in columns.items()}
@@ -124,9 +76,9 @@ class SensorTable:
         numbering = _numbering(sites)
         if numbering is None and "module" in sites and "pmt" in sites and "string" not in sites:
             numbering = [np.full(len(positions), -1), sites["module"], sites["pmt"]]
-        keys = _keys(np.full(len(positions), numbering is None), *(numbering or positions.T))
+        keys = row_keys(np.full(len(positions), numbering is None), *(numbering or positions.T))
         known = len(self._positions)
-        first, rows = _distinct_rows(np.concatenate([self._keys, keys], axis=1))
+        first, rows = distinct_rows(np.concatenate([self._keys, keys], axis=1))
         new, rows = first[known:] - known, rows[known:]
         if len(first) > MAX_SENSORS:
             raise NeptuneError(
@@ -151,8 +103,7 @@ class SensorTable:
         if is_unnumbered.any() or (string < 0).any():
             string = strings_from_positions(positions)
         if is_unnumbered.any():
-            first, place = _distinct_rows(_keys(*positions.T))
-            module, pmt = rank_in_string(string[first], -positions[first, 2])[place], np.zeros_like(pmt)
+            module, pmt = modules_from_positions(positions, string, -positions[:, 2])
         origin = None
         if self._icecube_z is not None and on_icecube_strings(positions):
             origin = np.array([0.0, 0.0, self._icecube_z])

@@ -115,6 +115,14 @@ class TableFile:
     def read(self, names: Sequence[str] | None = None) -> pa.Table:
         return self._typed(pa.concat_tables(self._raw_batches(list(names or self.names))))
 
+    def count_rows(self, enough: int) -> int:
+        """The number of rows, or any number above `enough` if there are that many."""
+        count = 0
+        for table in self._raw_batches(list(self.names[:1])):
+            if (count := count + len(table)) > enough:
+                break
+        return count
+
     def _typed(self, table: pa.Table) -> pa.Table:
         if self.dialect is None:
             return table
