@@ -7,19 +7,15 @@ import numpy as np
 
 from neptune.errors import NeptuneError
 from neptune.events import icecube
-from neptune.events.detector import ICECUBE, ICECUBE_UPGRADE, Detector, Site
+from neptune.events.detector import ICECUBE, ICECUBE_SITE, ICECUBE_UPGRADE, Detector, Site
 from neptune.events.frames import ICECUBE_DEPTH_M, unit_vector
 from neptune.events.ragged import offsets_from_counts, rows_of
 
 BUILTIN_NAMES = ("icecube", "upgrade", "gen2", "arca", "orca")
-ICECUBE_SITE = Site(latitude_deg=-89.9944, longitude_deg=-62.6081, north_deg=152.6081)
 ARCA_SITE = Site(latitude_deg=36.2922, longitude_deg=15.9756, north_deg=89.423)
 ORCA_SITE = Site(latitude_deg=42.8059, longitude_deg=6.0282, north_deg=87.98)
 ARCA_SEABED_M, ORCA_SEABED_M = 3500.0, 2437.0
 _FIRST_HQE_STRING = 81
-_UPGRADE_STRINGS = (
-    (27.0, -31.2), (62.6, -35.2), (89.3, -59.0), (57.3, -83.7), (47.3, -57.0), (18.3, -51.1), (14.3, -80.6),
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -112,7 +108,7 @@ def _icecube_rows() -> tuple[np.ndarray, ...]:
 
 def _upgrade_rows() -> tuple[np.ndarray, ...]:
     """Seven strings of 97 modules 3 m apart, of which three in five are mDOMs."""
-    rows = string_rows(np.array(_UPGRADE_STRINGS), ICECUBE_DEPTH_M - 2150 - 3.0 * np.arange(97), first_string=87)
+    rows = string_rows(icecube.UPGRADE_STRINGS, ICECUBE_DEPTH_M - 2150 - 3.0 * np.arange(97), first_string=87)
     return *rows, np.where(rows[2] % 5 % 2 == 0, "mdom", "degg")
 
 

@@ -18,6 +18,7 @@ _LIMITS = {
     "starting_share": (0, 1),
     "double_share": (0, 1),
     "depth_m": (1, 11_000),
+    "clarity": (0.5, 2),
     "margin_m": (0, 1000),
     "trigger_modules": (1, math.inf),
     "jitter_ns": (0, 1000),
@@ -60,6 +61,9 @@ class SimulationConfig:
 
     geometry: str = "icecube"
     """icecube, arca, or a geometry file."""
+    sensors: str | None = None
+    """The kind of module: dom, dom-hqe, mdom, degg, gen2, km3net, or a YAML file of your own. It replaces the
+    geometry's unknown kinds, or all if none is unknown. Write NAME=KIND,... to choose for each."""
     medium: Literal["ice", "water"] | None = None
     """What the detector stands in, if not what its geometry says."""
     depth_m: float | None = None
@@ -70,6 +74,8 @@ class SimulationConfig:
     """A folder from `neptune tabulate`. By default, the built-in tables of the detector's medium."""
     ice: Path | None = None
     """A folder of PPC ice tables, in place of the built-in ice."""
+    clarity: float = 1.0
+    """Scales the medium's lengths of scattering and absorption together. It needs no new tables."""
     scattering: float = 1.0
     """Scales the medium's scattering coefficient."""
     absorption: float = 1.0

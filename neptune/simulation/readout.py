@@ -51,11 +51,7 @@ def collect(batches: Iterable[Light]) -> Light:
 
 def read_out(light: Light, detector: Detector, config: SimulationConfig, rng: np.random.Generator) -> Pulses:
     """Jitter the photoelectrons, merge them into pulses, and smear and saturate the charges."""
-    sensors, bounds = detector.sensors_by_module
-    first = bounds[light.module]
-    if len(detector) > detector.num_modules:
-        first = rng.integers(first, bounds[light.module + 1])
-    sensor = sensors[first].astype(np.int32)
+    sensor = light[0]
     time = light.time + config.jitter_ns * rng.standard_normal(len(sensor))
     growth = _WINDOW_GROWTH if config.merge_ns else 0.0
     rows, charge, width_ns = _merge(

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from neptune.events import Detector
 from neptune.events.detector import builtin_icecube
 from neptune.simulation import SimulationConfig
 from neptune.simulation.readout import Light, Pulses, collect, read_out, triggers
@@ -32,15 +31,6 @@ def test_jitter_and_smearing_have_their_widths():
 def test_only_large_currents_saturate():
     charge = pulses_of([0, 1], [0, 0], [10, 1e6], saturation_pe_per_ns=60).charge
     assert charge == pytest.approx([10, 60 * 5], rel=1e-3)
-
-
-def test_a_module_deals_its_light_to_its_own_pmts_and_triggers_once():
-    string, pmt = np.divmod(np.arange(8), 4)
-    detector = Detector.from_sensors("two", np.outer(string, [50, 0, 0]), string, 0 * string, pmt, medium="water")
-    pulses = pulses_of(np.ones(4000), np.zeros(4000), detector=detector)
-    assert pulses.sensor.tolist() == [4, 5, 6, 7]
-    assert pulses.charge == pytest.approx([1000] * 4, rel=0.1)
-    assert not triggers(pulses, detector, 2)
 
 
 def test_the_trigger_needs_enough_modules_within_its_window():
