@@ -9,9 +9,9 @@ import pyarrow as pa
 from neptune.errors import NeptuneError
 from neptune.events import EventStore
 from neptune.events.predictions import write_predictions
+from neptune.events.table_files import check_table
 from neptune.fits.config import DEFAULTS, LikelihoodConfig, Method
 from neptune.fits.linefit import LineFitConfig, line_fit
-from neptune.outputs import check_file
 from neptune.progress import note
 from neptune.readers import ReadOptions, open_data
 
@@ -30,7 +30,7 @@ class Options(LikelihoodConfig, ReadOptions):
     """linefit: a track's direction from the hits' positions and times alone. track, cascade, two-cascade: the
     likelihood of a muon, of a shower, or of two showers in a line."""
     out: Path
-    """The Parquet file of predictions to write."""
+    """The table of predictions to write: .parquet, .csv, .db or .h5."""
     start: Path | None = None
     """Predictions to start a likelihood fit from: a direction, a vertex or both. The fit seeds the rest."""
     linefit: LineFitConfig = field(default_factory=LineFitConfig)
@@ -63,7 +63,7 @@ def _fit_likelihood(options: Options, config: LikelihoodConfig, store: EventStor
 
 
 def run(options: Options) -> None:
-    check_file(options.out, options.overwrite)
+    check_table(options.out, options.overwrite)
     config = LikelihoodConfig(**{field.name: getattr(options, field.name) for field in fields(LikelihoodConfig)})
     if options.method != "linefit":
         _fit_likelihood(options, config, open_data(options.data, options))

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from neptune.errors import NeptuneError
+from neptune.events.columns import numeric_column
 from neptune.events.detector import Detector
 from neptune.events.ordering import hit_order
 from neptune.events.ragged import offsets_from_counts, owners, reduce_events, rows_of, split_by_budget
@@ -206,9 +207,8 @@ class Events:
         return pa.table({"event_id": self.event_id} | {name: self.labels[name] for name in self.labels.column_names})
 
     def plot(self, **options: Any) -> Any:
-        """Draw the first event; see `neptune.evaluation.display.plot_event`."""
-        # The one import that points down the layers, made late so that events stay free of matplotlib.
-        from neptune.evaluation.display import plot_event
+        """Draw the first event; see `neptune.events.display.plot_event`."""
+        from neptune.events.display import plot_event  # Late, so that events do not wait for matplotlib.
 
         return plot_event(self, **options)
 
@@ -249,13 +249,3 @@ def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
     names = set(table.column_names)
     columns = [table[name] if name in names else pa.nulls(len(table)) for name in schema.names]
     return pa.table([c.cast(kind, safe=False) for c, kind in zip(columns, schema.types, strict=True)], schema=schema)
-
-
-def numeric_column(table: pa.Table, name: str, rows: int) -> np.ndarray:
-    """(rows,) float64 values of a column: NaN where null, and everywhere if the column is absent."""
-    if name not in table.column_names:
-        return np.full(rows, np.nan)
-    try:
-        return table[name].cast(pa.float64(), safe=False).to_numpy()
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        raise NeptuneError(f"The column {name!r} holds {table[name].type}, not numbers. Choose another.") from None

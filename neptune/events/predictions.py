@@ -1,18 +1,18 @@
 """The prediction format that every method writes: one row per input event, in input order."""
 
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from neptune.events.events import Events
 from neptune.events.frames import DIRECTION_LABELS, arrival_angles
+from neptune.events.identity import CHECKSUM, event_checksums
 from neptune.events.store import EventStore
-from neptune.outputs import output_file
+from neptune.events.table_files import table_writer
 from neptune.progress import note, progress
 
 OK = "ok"
@@ -36,6 +36,28 @@ def prediction_table(events: Events, status: np.ndarray, columns: Mapping[str, n
     return pa.table(table)
 
 
+@contextmanager
+def prediction_writer(
+    path: Path, total: int, overwrite: bool = False
+) -> Iterator[Callable[[pa.Table, np.ndarray], None]]:
+    """Yield a function that takes the next rows, with their events' `event_checksums`, until there are `total`.
+
+    The name of `path` chooses the format, and the file appears only when it is complete.
+    """
+    failed = 0
+
+    def write(table: pa.Table, checksums: np.ndarray) -> None:
+        nonlocal failed
+        append(table.select([n for n in table.column_names if n != CHECKSUM]).append_column(CHECKSUM, [checksums]))
+        failed += len(table.filter(pc.field("status") != OK))
+        advance(len(table))
+
+    with table_writer(Path(path), overwrite) as append, progress("Reconstructing", total) as advance:
+        yield write
+    failures = f" Events without a result: {failed:,}; the column `status` says why." if failed else ""
+    note(f"Wrote {total:,} events to {path}.{failures}")
+
+
 def write_predictions(
     path: Path,
     store: EventStore,
@@ -44,19 +66,9 @@ def write_predictions(
     batch_events: int | None = None,
 ) -> None:
     """Apply a method to a store chunk by chunk, or `batch_events` at a time. The file appears only when complete."""
-    failed, chunks = 0, store.chunks()
+    chunks = store.chunks()
     if batch_events:
         chunks = (batch for chunk in store.chunks() for batch in chunk.split(np.ones(len(chunk)), batch_events))
-    with (
-        output_file(path, overwrite) as staged,
-        progress("Reconstructing", len(store)) as advance,
-        ExitStack() as stack,
-    ):
-        writer = None
-        for table in map(method, chunks):
-            writer = writer or stack.enter_context(pq.ParquetWriter(staged, table.schema))
-            writer.write_table(table)
-            failed += len(table.filter(pc.field("status") != OK))
-            advance(len(table))
-    failures = f" Events without a result: {failed:,}; the column `status` says why." if failed else ""
-    note(f"Wrote {len(store):,} events to {path}.{failures}")
+    with prediction_writer(path, len(store), overwrite) as write:
+        for events in chunks:
+            write(method(events), event_checksums(events))

@@ -1,9 +1,10 @@
-"""Cuts on labels and event summaries, and the fixed splits. A cut is parsed and interpreted, never run as code."""
+"""Cuts on labels and event summaries. A cut is parsed and interpreted, never run as code."""
 
 import ast
 import difflib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import reduce
 from typing import Any
 
@@ -14,23 +15,10 @@ import pyarrow.compute as pc
 from neptune.errors import NeptuneError
 from neptune.events.events import Events
 from neptune.events.ragged import reduce_events
-from neptune.events.splitmix import splitmix64
+from neptune.events.splits import SPLIT_KEY, SPLITS, split_index, split_of
 from neptune.progress import note
 
-SPLITS = ("train", "validation", "test")
 MAX_CUT_LENGTH = 10_000
-
-
-def split_index(event_id: np.ndarray) -> np.ndarray:
-    """(B,) places in `SPLITS`, in the ratio 8:1:1. They depend on the id alone, and never change."""
-    # Hashed, so that ids with a pattern still spread evenly.
-    mixed = splitmix64(np.atleast_1d(np.asarray(event_id, dtype=np.int64)).astype(np.uint64), 0)
-    return np.maximum((mixed % np.uint64(10)).astype(np.int8) - 7, 0)
-
-
-def split_of(event_id: np.ndarray) -> np.ndarray:
-    """(B,) "train", "validation" or "test"."""
-    return np.array(SPLITS)[split_index(event_id)]
 
 
 def count_distinct(events: Events, group_of_sensor: np.ndarray) -> np.ndarray:
@@ -48,7 +36,7 @@ SUMMARIES: dict[str, Callable[[Events], np.ndarray]] = {
     "num_modules": lambda events: count_distinct(events, events.detector.module_index),
     "num_strings": lambda events: count_distinct(events, events.detector.string),
     "duration": lambda events: reduce_events(np.maximum, events.t, events.offsets),
-    "split": lambda events: split_of(events.event_id),
+    "split": lambda events: split_of(events.label_table()),
 }
 """What a cut can use besides the labels. A label of the same name goes first."""
 _ALIASES = {"n_hits": "num_hits", "n_modules": "num_modules", "n_strings": "num_strings", "event_no": "source_event_id"}
@@ -75,25 +63,25 @@ _SPELLINGS |= {word: word for word in ("and", "or", "not", "in")} | {"true": "Tr
 _TOKEN = re.compile(r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[<>=!]=|<>|&&|\|\||[&|~!=]|\w+""")
 
 
-class Cut:
-    """A condition on each event. One whose value is unknown, because a label is null, does not pass."""
+class Expression:
+    """A condition or a number for each event, from its labels. `option` names it in messages."""
 
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str, option: str = "--select") -> None:
+        self.text, self._option = text, option
         self._quoted: dict[str, str] = {}
         try:
             if len(text) > MAX_CUT_LENGTH:
                 raise SyntaxError(f"it is longer than {MAX_CUT_LENGTH:,} characters")
             self._tree = ast.parse(" ".join(_TOKEN.sub(self._respelled, text).splitlines()).strip(), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-            raise self._error(
-                f"it is neither a file nor a cut ({getattr(error, 'msg', 'too deeply nested')})"
-            ) from None
+            what = "neither a file nor a cut" if option == "--select" else "no formula"
+            raise self._error(f"it is {what} ({getattr(error, 'msg', 'too deeply nested')})") from None
         called = {node.func for node in ast.walk(self._tree) if isinstance(node, ast.Call)}
         names = (node.id for node in ast.walk(self._tree) if isinstance(node, ast.Name) and node not in called)
         self.names = {self._quoted.get(name, name) for name in names}
         # With every name null, this finds what is not allowed before any file is read.
-        self._passes(dict.fromkeys(self.names, pa.scalar(None)), 1)
+        with self._evaluating():
+            self._value(self._tree, dict.fromkeys(self.names, pa.scalar(None)))
 
     def _respelled(self, match: re.Match[str]) -> str:
         """Take the operators of pandas, SQL and C too, with the precedence that people mean by them."""
@@ -104,40 +92,57 @@ class Cut:
         return f" {_SPELLINGS[token.lower()]} " if token.lower() in _SPELLINGS else token
 
     def _error(self, cause: str) -> NeptuneError:
+        example = "a formula such as 'weight * energy**-2.5'"
+        if self._option == "--select":
+            example = "a file of event ids, or a cut such as 'energy > 1e3 and num_hits >= 8'"
         return NeptuneError(
-            f"--select {self.text[:200]!r}: {cause}. Give a file of event ids, or a cut such as "
-            f"'energy > 1e3 and num_hits >= 8', which may use {', '.join(_FUNCTIONS)} and is_null."
+            f"{self._option} {self.text[:200]!r}: {cause}. Give {example}, which may use {', '.join(_FUNCTIONS)} and "
+            "is_null."
         )
 
     def check_names(self, labels: list[str]) -> None:
         known = [*labels, *SUMMARIES]
         for name in sorted(self.names - {*known, "pi"} - {alias for alias, ours in _ALIASES.items() if ours in known}):
             guess = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, known, n=1))
-            raise NeptuneError(f"--select: the events have no {name!r}.{guess} Choose from: {', '.join(known)}.")
+            choices = ", ".join(known)
+            raise NeptuneError(f"{self._option}: the events have no {name!r}.{guess} Choose from: {choices}.")
 
     def passes(self, labels: pa.Table, events: Events | None) -> np.ndarray:
-        """(B,) bool, given `event_id` with the labels and, if the cut uses summaries of hits, the events."""
+        """(B,) bool, given `event_id` with the labels and, if the cut uses summaries of hits, the events.
+
+        An event whose value is unknown, because a label is null, does not pass.
+        """
+        with self._evaluating():
+            passes = self._condition(self._tree, self._columns(labels, events)).fill_null(False)
+        return np.broadcast_to(np.asarray(passes), len(labels))
+
+    def values(self, labels: pa.Table, events: Events | None = None) -> np.ndarray:
+        """(B,) float64, NaN where unknown; see `passes`."""
+        with self._evaluating():
+            values = self._number(self._tree, self._columns(labels, events))
+        return np.broadcast_to(values, len(labels)).astype(np.float64)
+
+    def _columns(self, labels: pa.Table, events: Events | None) -> dict[str, Any]:
         columns = {}
         for name in self.names:
             ours = name if name in labels.column_names else _ALIASES.get(name, name)
             if ours in labels.column_names:
                 columns[name] = labels[ours].combine_chunks()
             elif ours in SUMMARIES:
-                assert events is not None
+                if events is None:
+                    raise self._error(f"{name} is no label, and the hits are not at hand here")
                 columns[name] = pa.array(SUMMARIES[ours](events))
             else:
                 columns[name] = pa.scalar(np.pi if name == "pi" else None)
-        return self._passes(columns, len(labels))
+        return columns
 
-    def _passes(self, columns: dict[str, Any], count: int) -> np.ndarray:
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
         try:
             with np.errstate(all="ignore"):
-                result = self._condition(self._tree, columns).fill_null(False)
-        except NeptuneError:
-            raise
+                yield
         except (pa.ArrowException, OverflowError, RecursionError):
             raise self._error("it compares or combines values of different kinds, or is too large") from None
-        return np.broadcast_to(np.asarray(result), count)
 
     def _condition(self, node: ast.expr, columns: dict[str, Any]) -> pa.Array:
         value = _as_array(self._value(node, columns)).cast(pa.bool_())
@@ -200,6 +205,18 @@ def _from_numpy(values: np.ndarray) -> pa.Array | pa.Scalar:
     return array[0] if len(array) == 1 else array
 
 
+def expression_names(text: str, option: str = "--weights") -> set[str]:
+    """The labels that a formula uses."""
+    return Expression(text, option).names - {"pi"}
+
+
+def expression_values(text: str, labels: pa.Table, option: str = "--weights") -> np.ndarray:
+    """(B,) float64 values of a formula of the labels, NaN where one is null."""
+    expression = Expression(text, option)
+    expression.check_names(labels.column_names)
+    return expression.values(labels)
+
+
 class Selection:
     """A cut, a list of events and a split, of which an event must pass all that are given."""
 
@@ -207,7 +224,7 @@ class Selection:
         """`ids` has `event_id`, or `source_event_id` with or without `source_file`."""
         if split not in (None, *SPLITS):
             raise NeptuneError(f"There is no split {split!r}. Choose from: {', '.join(SPLITS)}.")
-        self._cut = None if cut is None else Cut(cut)
+        self._cut = None if cut is None else Expression(cut)
         self._split = split
         self._id_names = [] if ids is None else ids.column_names
         self._ids = None if ids is None else np.unique(_id_keys(ids))
@@ -227,7 +244,7 @@ class Selection:
             name if name in labels else _ALIASES.get(name, name) for name in (self._cut.names if self._cut else ())
         ]
         needs_hits = any(name in SUMMARIES and name not in ("event_id", *labels) for name in names)
-        return None if needs_hits else [*names, *self._id_names]
+        return None if needs_hits else [*names, *self._id_names, SPLIT_KEY]
 
     def check_names(self, labels: list[str]) -> None:
         if self._cut is not None:
@@ -241,7 +258,7 @@ class Selection:
         if self._cut is not None:
             keep &= self._cut.passes(labels, events)
         if self._split is not None:
-            keep &= split_index(labels["event_id"].to_numpy()) == SPLITS.index(self._split)
+            keep &= split_index(labels) == SPLITS.index(self._split)
         if self._ids is not None:
             keep &= self._is_listed(labels, self._ids)
         self._seen, self._kept = self._seen + len(keep), self._kept + int(keep.sum())

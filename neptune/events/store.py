@@ -1,8 +1,8 @@
 """The event store: a folder of Parquet shards with one row per event, and `_store.json` beside them."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +10,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from xxhash import xxh3_128
 
-from neptune import __version__
+from neptune.caches import Scratch
 from neptune.errors import NeptuneError
 from neptune.events.detector import Detector
 from neptune.events.events import HIT_COLUMNS, Events, common_schema, conformed
+from neptune.events.manifest import MANIFEST, Manifest, detector_fingerprint
 from neptune.events.ragged import offsets_from_counts
+from neptune.events.shards import Shard, damaged, shard_writer
+from neptune.events.splits import SPLIT_KEY, split_index
 from neptune.outputs import output_folder
 
-FORMAT_VERSION = 1
-MANIFEST = "_store.json"
 ROW_GROUP_HITS = 1_000_000
 """Readers hold one row group at a time."""
 SHARD_HITS = 50_000_000
@@ -86,41 +88,34 @@ def write_store(
         provenance: How the events were made, as JSON values. It is read after the last chunk.
     """
     with output_folder(Path(path), overwrite, marker=MANIFEST) as folder:
-        shards: list[dict[str, Any]] = []
+        counts: dict[Path, int] = {}
         extras: dict[str, None] = {}
-        schema, writer = pa.schema([]), None
+        schema, writer, hits = pa.schema([]), None, 0
         try:
             for events in _row_groups(chunks):
                 table = events_to_arrow(events)
                 extras |= dict.fromkeys(events.extras)
                 schema = common_schema([schema, table.schema])
-                if writer is None or schema != writer.schema or (shards[-1]["hits"] >= SHARD_HITS and len(events)):
+                if writer is None or schema != writer.schema or (hits >= SHARD_HITS and len(events)):
                     if writer is not None:
                         writer.close()
-                    shards.append({"file": f"part-{len(shards):05d}.parquet", "events": 0, "hits": 0})
-                    writer = _shard_writer(folder / shards[-1]["file"], schema)
+                    file, hits = folder / f"part-{len(counts):05d}.parquet", 0
+                    writer, counts[file] = shard_writer(file, schema), 0
                 if len(events):
                     writer.write_table(_widened(table, schema, extras), row_group_size=len(events))
-                shards[-1]["events"] += len(events)
-                shards[-1]["hits"] += len(events.t)
+                counts[file] += len(events)
+                hits += len(events.t)
         finally:
             if writer is not None:
                 writer.close()
-        for shard in shards:
-            _widen_shard(folder / shard["file"], schema, extras)
         # Not every reader of Parquet takes a file without rows.
-        for shard in [shard for shard in shards if not shard["events"]][not any(s["events"] for s in shards) :]:
-            (folder / shard["file"]).unlink()
-            shards.remove(shard)
-        manifest = {
-            "format_version": FORMAT_VERSION,
-            "written_by": f"neptune {__version__}",
-            "provenance": dict(provenance),
-            "shards": shards,
-            "extras": list(extras),
-            "detector": events.detector.to_json(),
-        }
-        (folder / MANIFEST).write_text(json.dumps(manifest, default=str), encoding="utf-8")
+        for file in [file for file, count in counts.items() if not count][not any(counts.values()) :]:
+            file.unlink()
+            del counts[file]
+        for file in counts:
+            _widen_shard(file, schema, extras)
+        shards = tuple(Shard(file, count, None) for file, count in counts.items())
+        Manifest(provenance=provenance, shards=shards, extras=tuple(extras), detector=events.detector).write(folder)
     return EventStore.open(path)
 
 
@@ -138,17 +133,10 @@ def _widen_shard(path: Path, schema: pa.Schema, extras: Iterable[str]) -> None:
     if pq.read_schema(path) == schema:
         return
     narrow = path.rename(path.with_suffix(".narrow"))
-    with pq.ParquetFile(narrow) as file, _shard_writer(path, schema) as writer:
+    with pq.ParquetFile(narrow) as file, shard_writer(path, schema) as writer:
         for group in range(file.num_row_groups):
             writer.write_table(_widened(file.read_row_group(group), schema, extras))
     narrow.unlink()
-
-
-def _shard_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
-    # Positions repeat, so a dictionary shrinks them; on times it would be built and thrown away.
-    repeating = [f"{name}.list.element" for name in ("x", "y", "z", "sensor")]
-    repeating += [field.name for field in schema if pa.types.is_string(field.type)]
-    return pq.ParquetWriter(path, schema, compression="snappy", use_dictionary=repeating, write_statistics=False)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -160,13 +148,15 @@ class EventStore:
     """What the user called this data, for messages."""
     detector: Detector
     provenance: Mapping[str, Any]
-    shards: tuple[Path, ...]
+    parts: tuple[Shard, ...]
+    schema: pa.Schema
+    """The columns of all parts. Those that a part lacks are null, or NaN, there."""
     extras: tuple[str, ...]
     stored: int
     """How many events the shards hold."""
     selected: np.ndarray | None = None
     """The selected events' rows, ascending. None stands for all, and takes no memory."""
-    scratch: Any = None
+    scratch: Scratch | None = None
     """The temporary folder of a store that was converted on the fly. Holding it keeps the files."""
 
     @staticmethod
@@ -175,98 +165,110 @@ class EventStore:
 
     @classmethod
     def open(cls, path: str | Path) -> "EventStore":
-        path = Path(path)
-        try:
-            manifest = json.loads((path / MANIFEST).read_text(encoding="utf-8"))
-            if manifest["format_version"] > FORMAT_VERSION:
-                raise NeptuneError(f"{path} was written by a newer neptune. Upgrade neptune to read it.")
-            for shard in manifest["shards"]:
-                if pq.read_metadata(path / shard["file"]).num_rows != shard["events"]:
-                    raise ValueError(f"{shard['file']} has another number of events than was written")
-            return cls(
-                path=path,
-                name=str(path),
-                detector=Detector.from_json(manifest["detector"]),
-                provenance=manifest["provenance"],
-                shards=tuple(path / shard["file"] for shard in manifest["shards"]),
-                extras=tuple(manifest["extras"]),
-                stored=sum(shard["events"] for shard in manifest["shards"]),
-            )
-        except NeptuneError:
-            raise
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise _damaged(path, error) from None
+        manifest = Manifest.read(path := Path(path))
+        return cls(
+            path=path,
+            name=str(path),
+            detector=manifest.detector,
+            provenance=manifest.provenance,
+            parts=manifest.shards,
+            schema=manifest.shards[0].schema,
+            extras=manifest.extras,
+            stored=sum(shard.events for shard in manifest.shards),
+        )
 
     @classmethod
     def joined(cls, stores: Sequence["EventStore"], name: str) -> "EventStore | None":
-        """Whole stores as one, without a copy. None unless they share detector and columns, and no event id."""
+        """Whole stores as one, without a copy. None unless they share their detector, and no event id."""
         first = stores[0]
-        forms = [(store.detector.to_json() | {"name": ""}, pq.read_schema(store.shards[0])) for store in stores]
-        if any(form != forms[0] for form in forms):
+        if len(set(map(detector_fingerprint, {store.detector for store in stores}))) > 1:
             return None
-        ids = np.concatenate([store.labels(())["event_id"].to_numpy() for store in stores])
-        if len(np.unique(ids)) < len(ids):
+        extras = tuple(dict.fromkeys(extra for store in stores for extra in store.extras))
+        if any(set(extras) & set(store.label_names) for store in stores):
             return None
-        shards = tuple(shard for store in stores for shard in store.shards)
-        provenance = {**first.provenance, "stores": [store.name for store in stores]}
-        return replace(first, name=name, provenance=provenance, shards=shards, stored=len(ids))
+        ids = np.sort(np.concatenate([store.labels(())["event_id"].to_numpy() for store in stores]))
+        if (ids[1:] == ids[:-1]).any():
+            return None
+        return replace(
+            first,
+            name=name,
+            provenance={**first.provenance, "stores": [store.name for store in stores]},
+            parts=tuple(part for store in stores for part in store.parts),
+            schema=common_schema(list(dict.fromkeys(store.schema for store in stores))),
+            extras=extras,
+            stored=len(ids),
+        )
 
     def __len__(self) -> int:
         return self.stored if self.selected is None else len(self.selected)
+
+    @property
+    def shards(self) -> tuple[Path, ...]:
+        return tuple(part.path for part in self.parts)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the detector, hits, labels and selection, but of no path. Format 1 has to be read for it."""
+        digest = xxh3_128(detector_fingerprint(self.detector).encode())
+        for part in self.parts:
+            digest.update(part.checksums.content.encode())
+        if len(self) < self.stored:
+            digest.update(b"rows" + self.rows.astype(np.int64).tobytes())
+        return digest.hexdigest()
 
     @property
     def rows(self) -> np.ndarray:
         """The events' positions in the whole store."""
         return np.arange(self.stored) if self.selected is None else self.selected
 
-    def rows_between(self, start: int, stop: int) -> np.ndarray:
-        """Those of `rows` that lie in [start, stop), counted from `start`."""
+    def rows_between(self, start: int, stop: int, shift: int = 0) -> np.ndarray:
+        """Those of `rows` that lie in [start + shift, stop + shift), counted from the start of that range."""
         if self.selected is None:
             return np.arange(stop - start)
-        return self.selected[slice(*np.searchsorted(self.selected, [start, stop]))] - start
+        return self.selected[slice(*np.searchsorted(self.selected, [start + shift, stop + shift]))] - (start + shift)
 
     def select(self, keep: np.ndarray) -> "EventStore":
         """The events at a boolean mask or at ascending positions."""
         return replace(self, selected=self.rows[keep])
 
+    def whole(self) -> "EventStore":
+        """All the stored events, whichever are selected."""
+        return replace(self, selected=None)
+
+    def splits(self) -> np.ndarray:
+        """(B,) int8, each event's place in `SPLITS`."""
+        return split_index(self.labels([SPLIT_KEY]))
+
     @property
     def label_names(self) -> list[str]:
         others = {"event_id", "time_offset", *HIT_COLUMNS, *self.extras}
-        return [name for name in pq.read_schema(self.shards[0]).names if name not in others]
+        return [name for name in self.schema.names if name not in others]
 
     def labels(self, names: Iterable[str] | None = None) -> pa.Table:
         """`event_id` and the labels (all, or those of `names` that exist), without reading any hit."""
-        present = self.label_names
+        present = dict.fromkeys(self.label_names)
         columns = ["event_id", *(present if names is None else (n for n in dict.fromkeys(names) if n in present))]
         return pa.concat_tables(self._tables(columns))
 
     def chunks(self) -> Iterator[Events]:
         """The events in order, up to about a million hits at a time. There is always at least one chunk."""
         for table in self._tables(None):
-            yield _events_from_arrow(table, self.detector, self.extras)
+            events = _events_from_arrow(table, self.detector, self.extras)
+            if len(events.sensor) and events.sensor.view(np.uint32).max() >= len(self.detector):
+                raise damaged(self.path, "its hits are on sensors that its detector lacks")
+            yield events
 
     def read(self) -> Events:
         """All the events, in memory."""
         return Events.concatenate(list(self.chunks()))
 
     def _tables(self, columns: list[str] | None) -> Iterator[pa.Table]:
+        schema = self.schema if columns is None else pa.schema(map(self.schema.field, columns))
         if not len(self):
-            empty = pq.read_schema(self.shards[0]).empty_table()
-            yield empty if columns is None else empty.select(columns)
+            yield schema.empty_table()
             return
-        start = 0
-        for shard in self.shards:
-            try:
-                with pq.ParquetFile(shard, pre_buffer=False) as file:
-                    for group in range(file.num_row_groups):
-                        stop = start + file.metadata.row_group(group).num_rows
-                        if len(rows := self.rows_between(start, stop)):
-                            table = file.read_row_group(group, columns)
-                            yield table if len(rows) == stop - start else table.take(rows)
-                        start = stop
-            except (OSError, pa.ArrowInvalid) as error:
-                raise _damaged(shard, error) from None
-
-
-def _damaged(path: Path, error: Exception) -> NeptuneError:
-    return NeptuneError(f"{path} is not a whole event store ({error}). Copy it again, or write it anew.")
+        first_row = 0
+        for part in self.parts:
+            for table in part.tables(columns, partial(self.rows_between, shift=first_row)):
+                yield table if table.schema == schema else _widened(table, schema, () if columns else self.extras)
+            first_row += part.events

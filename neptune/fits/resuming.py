@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from neptune import __version__
 from neptune.events import Events
+from neptune.events.manifest import detector_fingerprint
 from neptune.events.store import events_to_arrow
 from neptune.outputs import output_file
 from neptune.progress import note
@@ -35,9 +36,7 @@ def resumable(fit: Fit, out: Path, settings: str, inputs: list[Path]) -> Iterato
     def remembering(events: Events) -> pa.Table:
         nonlocal resumed
         key = job.copy()
-        for part in (events.detector.positions, events.detector.origin, events.detector.module_index):
-            key.update(part.tobytes())
-        key.update(events.detector.medium.encode())
+        key.update(detector_fingerprint(events.detector).encode())
         for batch in events_to_arrow(events).combine_chunks().to_batches():
             key.update(batch.serialize())
         path = folder / f"{key.hexdigest()[:32]}.parquet"

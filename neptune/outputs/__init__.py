@@ -33,11 +33,12 @@ _claimed: set[tuple[int, Path]] = set()
 
 
 @contextmanager
-def claim(out: str | Path, inputs: Iterable[str | Path] = ()) -> Iterator[None]:
+def claim(out: str | Path, inputs: Iterable[str | Path] = (), *, wait: bool = False) -> Iterator[None]:
     """Be the only writer of `out`, which may not be, hold or lie inside any of `inputs`. Claims may be nested.
 
     Args:
         inputs: Files, folders and globs. Those that do not exist are passed over.
+        wait: Wait for another writer to finish, where by default it is an error.
     """
     check_apart(Path(out), inputs)
     path = Path(os.path.realpath(out))
@@ -51,7 +52,7 @@ def claim(out: str | Path, inputs: Iterable[str | Path] = ()) -> Iterator[None]:
         path.parent.mkdir(parents=True, exist_ok=True)
         lock = path.with_name(f".{path.name}.lock")
         try:
-            stack.enter_context(FileLock(lock, blocking=False))
+            stack.enter_context(FileLock(lock, blocking=wait))
         except Timeout:
             raise NeptuneError(f"Another command is writing {out}. Wait for it, or choose another --out.") from None
         stack.callback(lock.unlink, missing_ok=True)  # While it is held, so that nobody else can hold the old file.

@@ -12,7 +12,8 @@ SIGNATURE = f"Written by neptune {__version__}"
 _SIGNED = re.compile(rb"[Ww]ritten.by\W{1,4}neptune \d")
 _END_BYTES = 1 << 22
 """So much of each end of a file is searched. ONNX has the signature before the detector's table, which is long."""
-_PREDICTIONS_CSV = re.compile(rb'"event_id","status",[^\n]*"source_checksum"')
+PREDICTIONS_CSV = re.compile(rb'"event_id","status",[^\n]*"source_checksum"')
+"""CSV has no place for a signature, so it is known by its header."""
 _SHARD_ENTRY = re.compile(rb'"file": "(part-\d+\.parquet)"')
 _WITNESSES = {
     "model.safetensors": "config.json",
@@ -33,7 +34,9 @@ def is_ours(path: Path) -> bool:
     if not path.is_file():
         return False
     start, end = _ends(path)
-    if not start or _SIGNED.search(start) or _SIGNED.search(end) or _PREDICTIONS_CSV.match(start):
+    if start.startswith(b"SQLite format 3") and start.count(b"CREATE TABLE") > 1:
+        return False  # The user has added tables.
+    if not start or _SIGNED.search(start) or _SIGNED.search(end) or PREDICTIONS_CSV.match(start):
         return True
     if path.name in _WITNESSES and (witness := path.parent / _WITNESSES[path.name]).is_file():
         return bool(_SIGNED.search(b"".join(_ends(witness))))

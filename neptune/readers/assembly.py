@@ -9,19 +9,23 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from neptune.errors import NeptuneError
 from neptune.events import Events
 from neptune.events.events import HIT_COLUMNS, check_finite
+from neptune.events.identity import content_keys
 from neptune.events.predictions import SOURCE_PREFIX
 from neptune.events.ragged import offsets_from_counts
 from neptune.events.selection import Selection
+from neptune.events.splits import SPLIT_KEY, keys_of_ids
 from neptune.progress import note, progress
 from neptune.readers.grouping import aligned
 from neptune.readers.labels import LABEL_NAMES, as_arrow, standard_labels
 from neptune.readers.options import ReadOptions
 from neptune.readers.sensors import SensorTable
 from neptune.readers.source import Batch, Columns, Input, Job
+from neptune.readers.stores import file_mark
 from neptune.readers.tables import event_ids
 
 IDS_PER_FILE = 10**9
@@ -58,6 +62,15 @@ def _short_names(names: Sequence[str]) -> dict[str, str]:
     return {name: "/".join(parts[-depth:]) for name, parts in paths.items()}
 
 
+def _with_split_keys(events: Events, keys: np.ndarray) -> Events:
+    """A key that an event has brought along stays."""
+    labels = events.labels
+    if SPLIT_KEY not in labels.column_names:
+        return replace(events, labels=labels.append_column(SPLIT_KEY, [keys]))
+    kept = pc.coalesce(labels[SPLIT_KEY].cast(pa.int64(), safe=False), pa.array(keys))
+    return replace(events, labels=labels.set_column(labels.column_names.index(SPLIT_KEY), SPLIT_KEY, kept))
+
+
 class _SeenIds:
     """Notices a repeat soon after it comes, at the cost of a few sorts in all."""
 
@@ -87,8 +100,10 @@ class Conversion:
         self._inputs = list(enumerate(inputs, 1))
         self._is_one_file = job.is_single = len(inputs) == 1
         self._shard = index, count = job.options.shard_of()
+        self._of_other_shards: list[Input] = []
         if len(inputs) >= count:
-            self._inputs = self._inputs[index * len(inputs) // count : (index + 1) * len(inputs) // count]
+            start, stop = index * len(inputs) // count, (index + 1) * len(inputs) // count
+            self._inputs, self._of_other_shards = self._inputs[start:stop], [*inputs[:start], *inputs[stop:]]
             self._shard = 0, 1
         self._short_names = _short_names([source.name for source in inputs])
         self._truth_is_ambiguous, self._with_truth = True, 0
@@ -118,6 +133,23 @@ class Conversion:
                 yield number, source, start, batch
                 start += len(batch.counts)
 
+    def _see(self, seen: _SeenIds, ids: np.ndarray | None, check_now: bool) -> None:
+        """Raise `_OwnIdsFailError` if a batch's ids, or for a single file its rows, cannot be the events' ids."""
+        self._truth_is_ambiguous = ids is None or ids.dtype.kind == "i"
+        if ids is None and self._is_one_file:
+            return
+        if ids is None or ids.dtype.kind != "i":
+            raise _OwnIdsFailError
+        seen.add(ids, check_now)
+
+    def _see_other_shards(self, seen: _SeenIds) -> None:
+        """All shards must agree on whether the files' own ids serve, or their outputs would share ids."""
+        job = replace(self._job, cache={}, pulses=[])
+        for number, source in enumerate(self._of_other_shards):
+            batches = source.ids(job) if source.ids else (batch.ids for batch in source.read(job))
+            for place, ids in enumerate(batches):
+                self._see(seen, ids, check_now=number == 1 and not place)
+
     def _pass[T](self, consume: Callable[[Iterator[Events]], T], renumber: bool) -> T:
         """Reading, assembling and consuming each have a thread."""
         with (
@@ -134,16 +166,17 @@ class Conversion:
         sensors = SensorTable(job.geometry, job.options.medium)
         self._selection.reset()
         self._with_truth = total = hitless = 0
+        if not renumber:
+            self._see_other_shards(seen)
         for number, source, start, batch in batches:
             places = start + np.arange(len(batch.counts))
             own_ids = places if batch.ids is None else batch.ids
             if not renumber:
-                self._truth_is_ambiguous = own_ids.dtype.kind == "i"
-                if own_ids.dtype.kind != "i" or (batch.ids is None and not self._is_one_file):
-                    raise _OwnIdsFailError
-                seen.add(own_ids, check_now=number == self._inputs[0][0] + 1 and not start)
+                self._see(seen, batch.ids, check_now=number <= self._inputs[0][0] + 1 and not start)
             ids = number * IDS_PER_FILE + places if renumber else own_ids
             events = self._events(batch, source.name, ids, own_ids, sensors)
+            if renumber or batch.ids is None:
+                events = _with_split_keys(events, self._split_keys(events, batch, source.name))
             if len(events) and not total:
                 self._selection.check_names(events.labels.column_names)
             keep = self._selection.mask(events.label_table(), events)
@@ -164,6 +197,7 @@ class Conversion:
         self.provenance |= {
             "command": "convert",
             "files": names,
+            "file_marks": [file_mark(source.name) for _, source in self._inputs if source.provenance is None],
             "formats": sorted({source.format for _, source in self._inputs}),
             "stores": [source.provenance for _, source in self._inputs if source.provenance is not None],
             "pulses": job.pulses,
@@ -172,6 +206,14 @@ class Conversion:
             "options": {field.name: getattr(job.options, field.name) for field in fields(ReadOptions)},
         }
         yield Events.from_hits(sensors.detector, np.zeros(1), np.zeros(0), np.zeros(0))
+
+    def _split_keys(self, events: Events, batch: Batch, source: str) -> np.ndarray:
+        if batch.ids is not None:
+            return keys_of_ids(batch.ids)
+        if self._job.truth is not None:  # The user's labels come and go, and must not move an event.
+            labels = standard_labels(batch.truth, {}, "auto", batch.angles, source) if batch.truth else {}
+            events = replace(events, labels=pa.table(labels))
+        return content_keys(events)
 
     def _events(self, batch: Batch, source: str, ids: np.ndarray, own_ids: np.ndarray, sensors: SensorTable) -> Events:
         hits, offsets = batch.hits, offsets_from_counts(batch.counts)

@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -12,13 +12,12 @@ from neptune.errors import NeptuneError
 from neptune.events import EventStore
 from neptune.progress import note
 from neptune.readers import graphnet, kaggle, nested
-from neptune.readers.geometry import Geometry
 from neptune.readers.hit_columns import KNOWN_COLUMNS, holds_hits
 from neptune.readers.hit_table import HitTable, read_hit_table
 from neptune.readers.icecube_hdf5 import frame_tables, read_icecube_hdf5
 from neptune.readers.km3net import event_tree, read_km3net
 from neptune.readers.options import ReadOptions
-from neptune.readers.source import Batch, Input, Job, NotEventsError
+from neptune.readers.source import Input, NotEventsError
 from neptune.readers.tables import PARQUET_MAGIC, first_bytes, open_parquet, open_table, plain_schema, spelled
 
 _SUFFIXES = re.compile(r"\.(parquet|pq|db|sqlite3?|root|h5|hdf5?|hd5|[ct]sv(\.gz|\.bz2|\.zst)?)$", re.IGNORECASE)
@@ -174,27 +173,3 @@ class _Finder:
         if kaggle.is_batch(file.names):
             return [Input(str(path), "Kaggle", partial(kaggle.read_kaggle, path, table))]
         return [Input(str(path), "hit table", partial(read_hit_table, table))]
-
-
-def store_input(store: EventStore) -> Input:
-    """A store as the input of a conversion, to join it with others or to give it a geometry."""
-
-    def read(job: Job) -> Iterator[Batch]:
-        detector = store.detector
-        for events in store.chunks():
-            hits = {"t": events.time, "charge": events.charge, "x": events.x, "y": events.y, "z": events.z}
-            numbers = store.provenance.get("own_sensor_numbers", ("string", "module", "pmt"))
-            hits |= {name: getattr(detector, name)[events.sensor] for name in numbers}
-            yield Batch(
-                ids=events.event_id,
-                counts=events.num_hits,
-                hits=hits,
-                extras=dict(events.extras),
-                truth={name: events.labels[name] for name in events.labels.column_names},
-                is_standard=True,
-                medium=detector.medium,
-                icecube_origin_z=None if detector.family is None else detector.origin[2],
-                geometry=Geometry(detector=detector, has_medium=True) if detector.complete else None,
-            )
-
-    return Input(store.name, "store", read, store.provenance)

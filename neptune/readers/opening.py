@@ -1,7 +1,6 @@
 """The three ways in: convert to a store, open as a store, or read into memory."""
 
 import re
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from functools import partial
@@ -12,21 +11,25 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from neptune.caches import Scratch
 from neptune.errors import NeptuneError
 from neptune.events import Detector, Events, EventStore, write_store
-from neptune.events.selection import SPLITS, Selection
+from neptune.events.manifest import detector_fingerprint
+from neptune.events.selection import Selection
+from neptune.events.splits import SPLITS
 from neptune.events.store import MANIFEST
 from neptune.outputs import check_folder, claim, input_paths
 from neptune.progress import note
 from neptune.readers import kaggle
 from neptune.readers.assembly import Conversion
-from neptune.readers.discovery import find_inputs, store_input
+from neptune.readers.discovery import find_inputs
 from neptune.readers.geometry import Geometry, open_geometry
 from neptune.readers.hit_columns import ID_COLUMNS, KNOWN_COLUMNS, find_column
 from neptune.readers.hit_table import HitTable, as_table, id_column, read_hit_table, scan_memory
 from neptune.readers.labels import KNOWN_LABELS
 from neptune.readers.options import ReadOptions
 from neptune.readers.source import Input, Job
+from neptune.readers.stores import store_inputs, without_conversions
 from neptune.readers.tables import PARQUET_MAGIC, column_names, event_ids, first_bytes, is_filler, open_table, spelled
 
 Paths = str | Path | Sequence[str | Path]
@@ -39,21 +42,56 @@ def convert(data: Paths, out: Path, options: ReadOptions | None = None, *, overw
     with claim(out, [*_as_list(data), *input_paths(options)]):
         check_folder(Path(out), overwrite, MANIFEST)
         selection = _selection(options)
-        inputs = find_inputs(_as_list(data), options)
+        inputs = _inputs(data, options)
         return _write(_conversion(inputs, _job(options), selection), out, overwrite)
 
 
 def open_data(data: Paths, options: ReadOptions | None = None) -> EventStore:
     """Open a store, or convert anything else into a temporary one, and apply the selection."""
     options = options or ReadOptions()
-    selection, inputs = _selection(options), find_inputs(_as_list(data), options)
-    name = ", ".join(map(str, _as_list(data)))
+    selection = _selection(options)
+    return _as_one_store(_inputs(data, options), options, selection, _name(data))
+
+
+def open_by_detector(data: Paths, options: ReadOptions | None = None) -> list[EventStore]:
+    """As `open_data`, but stores may differ in their detector, and are never copied just to be joined.
+
+    Stores of one detector come as one, unless they share event ids.
+    """
+    options = options or ReadOptions()
+    selection, inputs = _selection(options), _inputs(data, options)
+    stores = [item for item in inputs if isinstance(item, EventStore) and item.detector.complete]
+    if len(stores) < max(len(inputs), 2) or _is_file(options.truth):
+        return [_as_one_store(inputs, options, selection, _name(data))]
+    groups: dict[str, list[EventStore]] = {}
+    for store in stores:
+        groups.setdefault(detector_fingerprint(store.detector), []).append(store)
+    opened = []
+    for group in groups.values():
+        joined = EventStore.joined(group, _name(data)) if len(group) > 1 else None
+        opened += group if joined is None else [joined]
+    selection.check_names(list(dict.fromkeys(name for store in opened for name in store.label_names)))
+    opened = [_shard(_passing(store, selection), options) for store in opened]
+    selection.report()
+    return [store for store in opened if len(store)] or opened[:1]
+
+
+def _as_one_store(
+    inputs: Sequence[Input | EventStore], options: ReadOptions, selection: Selection, name: str
+) -> EventStore:
     if (store := _as_they_are(inputs, options, name)) is not None:
         return _selected(store, selection, options)
-    conversion = _conversion(inputs, _job(options), selection)
-    scratch = tempfile.TemporaryDirectory(prefix="neptune-")
+    if options.shard is None and all(isinstance(item, EventStore) for item in inputs):
+        # Selecting afterwards keeps `whole`, as it is for stores that need no copy.
+        whole = _temporary(_conversion(inputs, _job(replace(options, select=None, split=None)), Selection()), name)
+        return _selected(whole, selection, options)
+    return _temporary(_conversion(inputs, _job(options), selection), name)
+
+
+def _temporary(conversion: Conversion, name: str) -> EventStore:
+    scratch = Scratch()
     try:
-        return replace(_write(conversion, Path(scratch.name) / "store", False), name=name, scratch=scratch)
+        return replace(_write(conversion, scratch.path / "store", False), name=name, scratch=scratch)
     except BaseException:
         scratch.cleanup()
         raise
@@ -78,7 +116,7 @@ def read_events(data: Any, *, geometry: Any = None, truth: Any = None, **options
     selection = _selection(settings, objects.get("select"))
 
     if isinstance(data, str | PathLike) or (isinstance(data, list | tuple) and all(map(_is_path, data))):
-        inputs = find_inputs(_as_list(data), settings)
+        inputs = _inputs(data, settings)
         if not objects.keys() - {"select"} and (store := _as_they_are(inputs, settings, str(data))) is not None:
             return _selected(store, selection, settings).read()
     else:
@@ -106,6 +144,14 @@ def _as_list(data: Any) -> list[str | Path]:
     return [data] if _is_path(data) else list(data)
 
 
+def _name(data: Paths) -> str:
+    return ", ".join(map(str, _as_list(data)))
+
+
+def _inputs(data: Paths, options: ReadOptions) -> list[Input | EventStore]:
+    return without_conversions(find_inputs(_as_list(data), options), _as_list(data))
+
+
 def _memory_input(data: Any, mapping: Mapping[str, str]) -> Input:
     name = "the table of hits"
     table = as_table(data, "The table of hits")
@@ -115,7 +161,8 @@ def _memory_input(data: Any, mapping: Mapping[str, str]) -> Input:
 
 
 def _conversion(inputs: Sequence[Input | EventStore], job: Job, selection: Selection) -> Conversion:
-    sources = [store_input(item) if isinstance(item, EventStore) else item for item in inputs]
+    stores = iter(store_inputs([item for item in inputs if isinstance(item, EventStore)]))
+    sources = [next(stores) if isinstance(item, EventStore) else item for item in inputs]
     formats = {source.format for source in sources}
     if job.truth_name is not None and formats <= {"hit table", "store", "KM3NeT offline ROOT"}:
         raise NeptuneError(f"{job.truth_name} is not a file of labels by event id. Check --truth.")
@@ -143,14 +190,21 @@ def _as_they_are(inputs: Sequence[Input | EventStore], options: ReadOptions, nam
 
 
 def _selected(store: EventStore, selection: Selection, options: ReadOptions) -> EventStore:
-    if selection:
-        selection.check_names(store.label_names)
-        if (names := selection.labels_needed(store.label_names)) is not None:
-            keep = selection.mask(store.labels(names))
-        else:
-            keep = np.concatenate([selection.mask(events.label_table(), events) for events in store.chunks()])
-        selection.report()
-        store = store.select(keep)
+    selection.check_names(store.label_names)
+    store = _passing(store, selection)
+    selection.report()
+    return _shard(store, options)
+
+
+def _passing(store: EventStore, selection: Selection) -> EventStore:
+    if not selection:
+        return store
+    if (names := selection.labels_needed(store.label_names)) is not None:
+        return store.select(selection.mask(store.labels(names)))
+    return store.select(np.concatenate([selection.mask(events.label_table(), events) for events in store.chunks()]))
+
+
+def _shard(store: EventStore, options: ReadOptions) -> EventStore:
     index, count = options.shard_of()
     return (
         store if count == 1 else store.select(np.arange(index * len(store) // count, (index + 1) * len(store) // count))

@@ -99,3 +99,5 @@ class Input:
     read: Callable[[Job], Iterator[Batch]]
     provenance: Mapping[str, Any] | None = None
     """How a store's events were made."""
+    ids: Callable[[Job], Iterator[np.ndarray]] | None = None
+    """The batches' ids, in any order, where the format can give them without reading the hits."""

@@ -61,9 +61,10 @@ def test_a_subset_is_indexed_like_the_positions_in_its_mask(share):
     np.testing.assert_array_equal(Subset(mask)[np.arange(len(Subset(mask)))], np.flatnonzero(mask))
 
 
-def test_a_selection_is_read_across_blocks(events, in_blocks):
+def test_a_selection_is_read_across_blocks(events, in_blocks, tmp_path, monkeypatch):
+    monkeypatch.setattr("neptune.events.unpacked.BLOCK_BYTES", 1)
     rows = np.r_[3:200:2, 700:1000]
-    mapped = MappedEvents(in_blocks.select(rows), ("energy",))
+    mapped = MappedEvents(in_blocks.select(rows), ("energy",), cache=tmp_path)
     pieces = list(mapped.pieces())
     assert len(pieces) > 3 and sum(len(num_hits) for *_, num_hits in pieces) == len(rows)
     for positions, labels, num_hits in pieces:

@@ -1,1 +1,0 @@
-from neptune.events.display import plot_event as plot_event

@@ -1,0 +1,85 @@
+"""Know an event by its content, where ids and file names cannot tell.
+
+Splits and files of predictions rest on these hashes, so they must never change.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from neptune.events.columns import vectors
+from neptune.events.events import Events
+from neptune.events.frames import DIRECTION_LABELS
+from neptune.events.ragged import reduce_events
+from neptune.events.splitmix import splitmix64
+from neptune.events.splits import keys_of_hashes
+from neptune.events.store import EventStore
+
+CHECKSUM = "source_checksum"
+"""The column of predictions that says which event each row was made for."""
+_INTERACTION = ("energy", "vertex_x", "vertex_y", "vertex_z")
+_TRUTH = (*DIRECTION_LABELS, *_INTERACTION)
+_HALF_BITS = 24
+"""A checksum has so many bits for the truth and for the hits, which makes at most the 15 digits of a spreadsheet."""
+
+
+def _hit_hashes(events: Events) -> np.ndarray:
+    bits = np.zeros(len(events.t), dtype=np.uint32)
+    for column in (events.x, events.y, events.z, events.t, events.charge):
+        bits ^= (column + np.float32(0)).view(np.uint32)  # Adding zero turns -0 into 0.
+        bits *= np.uint32(0x9E3779B1)
+        bits ^= bits >> np.uint32(15)
+    return splitmix64(reduce_events(np.add, bits, events.offsets).astype(np.uint64), 0)
+
+
+def _label_hashes(labels: pa.Table, names: Sequence[str], needed: int) -> tuple[np.ndarray, np.ndarray]:
+    """(B,) uint64 hashes of labels in float32, and whether each event has the first `needed` of them."""
+    numeric = [
+        field.name for field in labels.schema if pa.types.is_floating(field.type) or pa.types.is_integer(field.type)
+    ]
+    with np.errstate(over="ignore"):
+        values = vectors(labels.select(numeric), names).astype(np.float32)
+    hashes = np.zeros(len(labels), dtype=np.uint64)
+    for column in values.T:
+        hashes = splitmix64(hashes ^ (np.nan_to_num(column) + np.float32(0)).view(np.uint32), 0)
+    return hashes, np.isfinite(values[:, :needed]).all(axis=1)
+
+
+def content_keys(events: Events) -> np.ndarray:
+    """(B,) split keys for events without ids: from the true energy and vertex if they are known, else from the hits.
+
+    The truth goes first because it stays the same when the particle is simulated again, or given noise.
+    """
+    hashes, is_known = _label_hashes(events.label_table(), _INTERACTION, len(_INTERACTION))
+    return keys_of_hashes(hashes if is_known.all() else np.where(is_known, hashes, _hit_hashes(events)))
+
+
+def _half(hashes: np.ndarray) -> np.ndarray:
+    return (hashes >> np.uint64(64 - _HALF_BITS)).astype(np.int64)
+
+
+def _truth_half(labels: pa.Table) -> np.ndarray:
+    """Zero for an event without a true direction."""
+    hashes, is_known = _label_hashes(labels, _TRUTH, len(DIRECTION_LABELS))
+    return np.where(is_known, np.maximum(_half(hashes), 1), 0)
+
+
+def event_checksums(events: Events) -> np.ndarray:
+    """(B,) int64 values for `CHECKSUM`."""
+    return _truth_half(events.label_table()) << _HALF_BITS | _half(_hit_hashes(events))
+
+
+def other_events(data: Events | EventStore, checksums: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """(B,) bool, which of the checksums, one for each event of `data`, were made for another event. Nulls pass.
+
+    An event is the same if its truth is, as in a noisy copy, or if its hits are, as when labels were added later.
+    """
+    theirs = checksums.cast(pa.int64(), safe=False).fill_null(-1).to_numpy(zero_copy_only=False)
+    truth = _truth_half(data.labels(_TRUTH) if isinstance(data, EventStore) else data.label_table())
+    is_other = (theirs >= 0) & ((truth == 0) | (truth != theirs >> _HALF_BITS))
+    if is_other.any():
+        chunks = data.select(is_other).chunks() if isinstance(data, EventStore) else [data[is_other]]
+        hits = np.concatenate([_half(_hit_hashes(chunk)) for chunk in chunks])
+        is_other[is_other] = hits != theirs[is_other] % (1 << _HALF_BITS)
+    return is_other
