@@ -15,7 +15,7 @@ POSITIONAL = ("data",)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(ShiftConfig, ReadOptions):
+class _Files:
     data: str
     """A store, or anything that `convert` reads."""
     out: Path
@@ -26,12 +26,22 @@ class Options(ShiftConfig, ReadOptions):
     """Replace a finished output."""
 
 
-def run(options: Options) -> None:
+@dataclass(frozen=True, kw_only=True)
+class Options(ReadOptions, ShiftConfig, _Files):
+    pass
+
+
+def write_shifted(options: Options, provenance: dict[str, object]) -> int:
+    """Write the store, and return its number of events."""
     check_folder(options.out, options.overwrite, MANIFEST)
     store = open_data(options.data, options)
     reading = ReadOptions(geometry=options.geometry, medium=options.medium)
     muons = None if options.muons is None else read_muons(open_data(options.muons, reading))
+    provenance = provenance | {"input": store.provenance}
+    return len(write_store(options.out, shifted_chunks(store, options, muons), provenance, overwrite=options.overwrite))
+
+
+def run(options: Options) -> None:
     settings = {field.name: getattr(options, field.name) for field in fields(ShiftConfig)}
-    provenance = {"command": "shift", **settings, "muons": options.muons, "input": store.provenance}
-    write_store(options.out, shifted_chunks(store, options, muons), provenance, overwrite=options.overwrite)
-    note(f"Wrote {len(store):,} shifted events to {options.out}.")
+    count = write_shifted(options, {"command": "shift", **settings, "muons": options.muons})
+    note(f"Wrote {count:,} shifted events to {options.out}.")

@@ -1,21 +1,26 @@
-"""Augmentation: noise, bursts, dead modules and time jitter, drawn afresh each time that training sees an event."""
+"""Augmentation: shifts whose strengths are drawn afresh each time that training sees an event."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
 
-import numba
 import numpy as np
 
 from neptune.errors import NeptuneError
 from neptune.events import Events
-from neptune.events.random import EventRandom, uniform_at
-from neptune.shifts.background import draw_bursts, joined
-from neptune.shifts.config import ShiftConfig
-from neptune.shifts.hits import edit_hits
-from neptune.shifts.noise import Window, draw_noise
+from neptune.events.random import EventRandom
+from neptune.shifts.compose import Dice, Strengths, expected_hits, shift_events
+from neptune.shifts.config import NEUTRAL, ShiftConfig, check_strength
+from neptune.shifts.windows import Window
 
 _QUIET_SHARE = 0.2
 """This share of events gets the lowest noise rate, so that cleaned events are familiar too."""
 _ROUGH_FACTOR = 6.0
+_SET_OTHERWISE = {
+    "noise_hz": "augment.max_noise_hz",
+    "clock_offset_ns": "augment.jitter_ns",
+    "muon_share": "neptune simulate --coincident_share",
+} | {name: f"augment.{name}" for name in ("burst_hz", "detector_noise", "bioluminescence", "module_dropout")}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,12 +37,18 @@ class AugmentConfig:
     """Where noise falls; see `neptune noise`."""
     burst_hz: float = 100.0
     """The highest rate of bursts of correlated noise per module; see `neptune shift`."""
+    detector_noise: float = 0.0
+    """The highest multiple of the detector's own noise. For noiseless simulation of the sea, use about 1.5."""
+    bioluminescence: float = 0.0
+    """The largest share of modules that a burst of living light shines on."""
     module_dropout: float = 0.05
     """The largest share of modules that is switched off."""
     jitter_ns: float = 3.0
     """The widest spread of the modules' clocks."""
     rough_share: float = 0.1
     """The share of events with six times the dropout and jitter. They teach the uncertainty what bad data is like."""
+    shifts: dict[str, float] = field(default_factory=dict, hash=False)
+    """The greatest strengths of other shifts, built in or from a --plugin, as in --augment.shifts.pmt_dropout 0.1."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.min_noise_hz <= self.max_noise_hz:
@@ -46,49 +57,61 @@ class AugmentConfig:
             raise NeptuneError("augment.module_dropout must lie in [0, 1), and augment.jitter_ns may not be negative.")
         if not (0 <= self.rough_share <= 1 and self.burst_hz >= 0):
             raise NeptuneError("augment.rough_share must lie in [0, 1], and augment.burst_hz may not be negative.")
+        for name in ("detector_noise", "bioluminescence"):
+            check_strength(name, getattr(self, name))
+        for name, limit in self.shifts.items():
+            if name in _SET_OTHERWISE:
+                raise NeptuneError(f"augment.shifts cannot hold {name}. Use {_SET_OTHERWISE[name]}.")
+            check_strength(name, limit)
 
 
-@numba.njit(cache=True, nogil=True)
-def _disturbed_times(
-    offsets: np.ndarray,
-    t: np.ndarray,
-    sensor: np.ndarray,
-    module_index: np.ndarray,
-    keys: np.ndarray,
-    dead_share: np.ndarray,
-    jitter_ns: np.ndarray,
-) -> np.ndarray:
-    """Times on each module's own clock, and NaN on dead modules. The first hit's module lives: no event empties."""
-    times = np.empty_like(t)
-    for event in range(len(keys)):
-        for row in range(offsets[event], offsets[event + 1]):
-            module = module_index[sensor[row]]
-            draw = uniform_at(keys[event], module)
-            dead = draw < dead_share[event] and module != module_index[sensor[offsets[event]]]
-            # The draw's low digits are a second, independent number.
-            delay_ns = (draw * 2.0**20 - int(draw * 2.0**20) - 0.5) * 12**0.5 * jitter_ns[event]
-            times[row] = np.nan if dead else t[row] + delay_ns
-    return times
+def _strengths(config: AugmentConfig, draw: Callable[[], np.ndarray]) -> Strengths:
+    """`draw` gives (B,) numbers between 0 and 1, with which all strengths rise."""
+    loudness = np.maximum(draw() - _QUIET_SHARE, 0) / (1 - _QUIET_SHARE)
+    roughness = np.where(draw() > 1 - config.rough_share, _ROUGH_FACTOR, 1.0)
+    strengths = {}
+    if config.max_noise_hz:
+        strengths["noise_hz"] = config.min_noise_hz + loudness * (config.max_noise_hz - config.min_noise_hz)
+    if config.burst_hz and config.max_noise_hz > config.min_noise_hz:
+        # Half of the events with noise have bursts too.
+        strengths["burst_hz"] = config.burst_hz * np.maximum(2 * draw() - 1, 0) * (loudness > 0)
+    if config.detector_noise:
+        strengths["detector_noise"] = config.detector_noise * loudness
+    if config.bioluminescence:
+        strengths["bioluminescence"] = config.bioluminescence * draw() * (loudness > 0)
+    if config.module_dropout:
+        most = np.minimum(config.module_dropout * roughness, max(config.module_dropout, 0.5))
+        strengths["module_dropout"] = most * draw()
+    if config.jitter_ns:
+        strengths["clock_offset_ns"] = config.jitter_ns * roughness * draw()
+    for name, limit in sorted(config.shifts.items()):
+        off = NEUTRAL.get(name, 0.0)
+        strengths[name] = off + (limit - off) * draw()
+    return strengths
+
+
+@cache
+def _settings(window: Window) -> ShiftConfig:
+    return ShiftConfig(window=window)
 
 
 def augment(events: Events, config: AugmentConfig, random: EventRandom) -> Events:
+    """Each event is seen by a faulty detector of its own. One that would lose all its hits stays as it is."""
     if not config.enabled:
         return events
-    strength = np.maximum(random.uniform() - _QUIET_SHARE, 0) / (1 - _QUIET_SHARE)
-    rate_hz = config.min_noise_hz + strength * (config.max_noise_hz - config.min_noise_hz)
-    roughness = np.where(random.uniform() < config.rough_share, _ROUGH_FACTOR, 1)
-    t = _disturbed_times(
-        events.offsets,
-        events.t,
-        events.sensor,
-        events.detector.module_index,
-        random.keys(),
-        np.minimum(config.module_dropout * roughness, max(config.module_dropout, 0.5)) * random.uniform(),
-        config.jitter_ns * roughness * random.uniform(),
-    )
-    noise = draw_noise(events, rate_hz, random, config.window)
-    if config.burst_hz:
-        # Half of the events with noise have bursts too.
-        burst_hz = config.burst_hz * np.maximum(2 * random.uniform() - 1, 0) * (rate_hz > config.min_noise_hz)
-        noise = joined([noise, draw_bursts(events, burst_hz, ShiftConfig(window=config.window), random)])
-    return edit_hits(events, t=t, add=noise)
+    dice = Dice(event=lambda _: random, detector=lambda _: random)
+    shifted = shift_events(events, _strengths(config, random.uniform), _settings(config.window), dice)
+    if not (is_lost := shifted.num_hits == 0).any():
+        return shifted
+    return Events.concatenate([shifted, events])[np.arange(len(events)) + len(events) * is_lost]
+
+
+def most_added_hits(events: Events, config: AugmentConfig) -> np.ndarray:
+    """(B,) the mean number of hits that `augment` adds to each event when it draws the greatest strengths.
+
+    Shifts from plugins are not counted. Over all draws, the mean is a third of this with the defaults.
+    """
+    if not config.enabled:
+        return np.zeros(len(events))
+    greatest = _strengths(config, lambda: np.ones(len(events)))
+    return expected_hits(events, greatest, _settings(config.window))

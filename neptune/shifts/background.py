@@ -1,65 +1,98 @@
-"""Hits that a simulation may lack: bursts of noise, afterpulses and coincident muons."""
+"""Hits that are not steady noise: the glow of living things, afterpulses, and coincident muons."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-from scipy.special import ndtri
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from neptune.events import Events
+from neptune.events.frames import unit_vector
 from neptune.events.ragged import offsets_from_counts, owners, rows_of
 from neptune.events.random import EventRandom
-from neptune.shifts.config import ShiftConfig
-from neptune.shifts.hits import NewHits
-from neptune.shifts.noise import CHARGE_SPREAD, draw_noise
+from neptune.shifts.hits import NewHits, edit_hits
+from neptune.shifts.modules import modules_of
+from neptune.shifts.noise import check_amount
+from neptune.shifts.pmts import afterpulse_quantiles, drawn
+from neptune.shifts.windows import Windows, stated_windows
 
-_AFTERPULSE_PEAKS_NS = np.array([600.0, 2000.0, 8000.0])
-"""Roughly those of a large PMT. Their equal shares and their widths are a simplification."""
-_AFTERPULSE_WIDTH = 0.2
-
-
-def joined(parts: Sequence[NewHits]) -> NewHits:
-    """One or more sets of hits for the same events, each in any order, as one in time order."""
-    event = np.concatenate([owners(part.offsets) for part in parts])
-    sensor, t, charge = (np.concatenate(column) for column in zip(*(part[1:] for part in parts), strict=True))
-    order = np.lexsort((t, event))
-    return NewHits(
-        np.sum([part.offsets for part in parts], axis=0), sensor[order], t[order].astype(float), charge[order]
-    )
+GLOW_HZ = (2e4, 1e6)
+"""The rate of a PMT that faces a burst of bioluminescence is log-uniform in this range."""
+VETO_HZ = 2e4
+"""KM3NeT mutes a PMT for the rest of a slice of 100 ms, once it has had the hits that this rate gives in a slice."""
 
 
-def _followers(parents: NewHits, counts: np.ndarray, random: EventRandom) -> NewHits:
-    """`counts` single photoelectrons at each parent, smeared unless its charge is a count of photons."""
-    counts = counts.astype(np.int64)
-    offsets = offsets_from_counts(counts)[parents.offsets]
-    sensor, t, charge = (np.repeat(column, counts) for column in parents[1:])
-    smear = CHARGE_SPREAD * ndtri(random.uniform(offsets)).clip(-3, 3)
-    return NewHits(offsets, sensor, t, 1 + smear * (charge % 1 != 0))
+def draw_glow(events: Events, share: np.ndarray, windows: Windows, random: EventRandom) -> tuple[NewHits, np.ndarray]:
+    """Bioluminescence on a (B,) share of the modules. A burst outlasts an event, so its rate is constant in one.
+
+    Returns:
+        The hits, and the PMTs that the veto has muted, each as event * S + sensor.
+    """
+    modules, sensors = modules_of(events.detector), len(events.detector)
+    offsets, places = random.arrivals(share * len(modules.first))
+    module = (places * len(modules.first)).astype(np.int64)
+    peak_hz = GLOW_HZ[0] * (GLOW_HZ[1] / GLOW_HZ[0]) ** random.uniform(offsets)
+    towards = unit_vector(np.arccos(2 * random.uniform(offsets) - 1), 2 * np.pi * random.uniform(offsets))
+
+    count = modules.count[module]
+    rows, burst = rows_of(modules.first[module], count), np.repeat(np.arange(len(module)), count)
+    rate_hz = peak_hz[burst] * np.einsum("px,px->p", modules.directions[rows], towards[burst])
+    is_lit = (rate_hz > 0) & (modules.sensors[rows] >= 0)
+    sensor, burst, rate_hz = modules.sensors[rows[is_lit]], burst[is_lit], rate_hz[is_lit]
+    event = owners(offsets)[burst]
+    share_of_slice = random.uniform()[event]
+    is_muted = (modules.kind[module] == "km3net")[burst] & (rate_hz * share_of_slice > VETO_HZ)
+
+    expected = rate_hz * 1e-9 * windows.duration[event] * ~is_muted
+    check_amount(events, np.bincount(event, expected, len(events)), windows)
+    lit_offsets = np.searchsorted(event, np.arange(len(events) + 1))
+    hit_offsets, phase = EventRandom(random.uniform(lit_offsets) * 2.0**52, 0).arrivals(expected)
+    pmt = owners(hit_offsets)
+    t = windows.start[event[pmt]] + phase * windows.duration[event[pmt]]
+    return NewHits(hit_offsets[lit_offsets], sensor[pmt], t), (event * sensors + sensor)[is_muted]
 
 
-def draw_bursts(events: Events, rate_hz: float | np.ndarray, config: ShiftConfig, random: EventRandom) -> NewHits:
-    """Bursts start as Poisson noise does. Their sizes are geometric, and their delays exponential."""
-    starts = draw_noise(events, rate_hz, random, config.window)
-    counts = np.zeros(len(starts.t))
-    if config.burst_hits:
-        counts = -np.log(random.uniform(starts.offsets)) / np.log1p(1 / config.burst_hits)
-    later = _followers(starts, counts, random)
-    return joined([starts, later._replace(t=later.t - config.burst_ns * np.log(random.uniform(later.offsets)))])
-
-
-def draw_afterpulses(events: Events, per_photoelectron: float, random: EventRandom) -> NewHits:
+def draw_afterpulses(events: Events, per_photoelectron: np.ndarray, random: EventRandom) -> NewHits:
     # Rounding at random keeps the mean.
-    counts = per_photoelectron * np.maximum(events.charge, 0) + random.uniform(events.offsets)
-    later = _followers(NewHits(events.offsets, events.sensor, events.t, events.charge), counts, random)
-    peak_ns = _AFTERPULSE_PEAKS_NS[(random.uniform(later.offsets) * len(_AFTERPULSE_PEAKS_NS)).astype(np.int64)]
-    delay_ns = peak_ns * np.exp(_AFTERPULSE_WIDTH * ndtri(random.uniform(later.offsets)))
-    return joined([later._replace(t=later.t + delay_ns)])
+    mean = np.repeat(per_photoelectron, events.num_hits) * np.maximum(events.charge, 0)
+    counts = (mean + random.uniform(events.offsets)).astype(np.int64)
+    offsets = offsets_from_counts(counts)[events.offsets]
+    sensor, chance = np.repeat(events.sensor, counts), random.uniform(offsets)
+    small, large = (drawn(afterpulse_quantiles(size), chance) for size in ("small", "large"))
+    t = np.repeat(events.t, counts) + np.where(modules_of(events.detector).is_small[sensor], small, large)
+    is_read = _is_read_out(events, offsets, t)
+    return NewHits(offsets_from_counts(is_read)[offsets], sensor[is_read], t[is_read])
 
 
-def draw_muons(events: Events, muons: Events, config: ShiftConfig, random: EventRandom) -> NewHits:
-    """The hits of one of `muons`, for a share of the events that have hits."""
-    chosen = (random.uniform() < config.muon_share) & (events.num_hits > 0)
-    muon = (random.uniform() * len(muons)).astype(np.int64)
-    counts = muons.num_hits[muon] * chosen
-    rows = rows_of(muons.offsets[muon], counts)
-    t = muons.t[rows] + np.repeat(config.muon_ns * (2 * random.uniform() - 1), counts)
-    return NewHits(offsets_from_counts(counts), muons.sensor[rows], t, muons.charge[rows])
+def _is_read_out(events: Events, offsets: np.ndarray, t: np.ndarray) -> np.ndarray:
+    """False for new hits outside a window that the labels state."""
+    start, end = (np.repeat(edge, np.diff(offsets)) for edge in stated_windows(events))
+    return ~((t < start) | (t > end))
+
+
+def overlay(events: Events, others: Events, choice: np.ndarray, delay_ns: np.ndarray) -> Events:
+    """Add to each event the hits of one of `others`, which keep their own columns. Its `topology` becomes coincident.
+
+    Args:
+        choice: (B,) positions in `others`, or -1 for none.
+        delay_ns: (B,) how long after the event's first hit the other's first hit comes.
+    """
+    counts = np.append(others.num_hits, 0)[choice]
+    offsets, rows = offsets_from_counts(counts), rows_of(others.offsets[choice], counts)
+    t = others.t[rows] + np.repeat(delay_ns, counts)
+    is_read = _is_read_out(events, offsets, t)
+    offsets, rows = offsets_from_counts(is_read)[offsets], rows[is_read]
+    extras = {"is_signal": np.ones(len(rows))} | {name: column[rows] for name, column in others.extras.items()}
+    events = edit_hits(events, add=NewHits(offsets, others.sensor[rows], t[is_read], others.charge[rows], extras))
+    if "topology" not in events.labels.column_names or not pa.types.is_string(events.labels["topology"].type):
+        return events
+    topology = pc.if_else(np.diff(offsets) > 0, "coincident", events.labels["topology"])
+    place = events.labels.column_names.index("topology")
+    return replace(events, labels=events.labels.set_column(place, "topology", topology))
+
+
+def add_muons(events: Events, muons: Events, share: np.ndarray, within_ns: float, random: EventRandom) -> Events:
+    """Overlay one of `muons` on a (B,) share of the events that have hits."""
+    is_chosen = (random.uniform() < share) & (events.num_hits > 0)
+    choice = np.where(is_chosen, (random.uniform() * len(muons)).astype(np.int64), -1)
+    return overlay(events, muons, choice, within_ns * (2 * random.uniform() - 1))

@@ -1,5 +1,6 @@
 """Adding, removing and moving hits in one pass, while events stay in time order."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -7,71 +8,84 @@ import numba
 import numpy as np
 
 from neptune.events import Events
+from neptune.events.ragged import owners
+from neptune.shifts.stray_columns import stray_columns
 
 
 class NewHits(NamedTuple):
-    """Hits to add, grouped by event and in time order, on the clock of `Events.t`."""
+    """Hits to add, grouped by event, on the clock of `Events.t`. They merge fastest if they are in time order."""
 
     offsets: np.ndarray
     sensor: np.ndarray
     t: np.ndarray
-    charge: np.ndarray
+    charge: np.ndarray | None = None
+    """By default that of single photoelectrons."""
+    extras: Mapping[str, np.ndarray] | None = None
+    """Further columns. Those left out are filled in as for noise."""
+
+
+def joined(parts: Sequence[NewHits]) -> NewHits:
+    """One or more sets of single photoelectrons for the same events, as one set in time order."""
+    event = np.concatenate([owners(part.offsets) for part in parts])
+    t = np.concatenate([part.t for part in parts], dtype=np.float32)
+    order = np.argsort(event * (4.0 * float(np.abs(t).max(initial=1))) + t, kind="stable")
+    offsets = np.sum([part.offsets for part in parts], axis=0)
+    return NewHits(offsets, np.concatenate([part.sensor for part in parts], dtype=np.int32)[order], t[order])
 
 
 @numba.njit(cache=True, nogil=True)
 def _merge(
     offsets: np.ndarray, t: np.ndarray, new_offsets: np.ndarray, new_t: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Offsets, rows (new hits count on from N), times since the first hit, and that hit's time. NaN drops a hit."""
+    """Offsets, rows (new hits count on from N), their times, and the events still to be sorted. NaN drops a hit."""
     rows = np.empty(len(t) + len(new_t), dtype=np.uint32)
-    times = np.empty(len(rows))
-    since_first = np.empty(len(rows), dtype=np.float32)
-    merged_offsets = np.zeros_like(offsets)
-    first = np.zeros(len(offsets) - 1)
-    end = 0
-    for event in range(len(first)):
-        start, new = end, new_offsets[event]
-        row, stop, new_stop = offsets[event], offsets[event + 1], new_offsets[event + 1]
-        moves_left = 16 * (stop - row)
+    times = np.empty(len(rows), dtype=np.float32)
+    merged_offsets = np.zeros(len(offsets), dtype=np.int64)
+    is_unsorted = np.zeros(len(offsets) - 1, dtype=np.bool_)
+    one, end, total = np.uint64(1), np.uint64(0), np.uint64(len(t))
+    for event in range(len(is_unsorted)):
+        # Unsigned indices spare numba its check for negative ones.
+        row, stop = np.uint64(offsets[event]), np.uint64(offsets[event + 1])
+        new, new_stop = np.uint64(new_offsets[event]), np.uint64(new_offsets[event + 1])
+        start, moves_left = end, 8 * np.int64(stop - row + new_stop - new)
         while row < stop or new < new_stop:
-            if row == stop or (new < new_stop and new_t[new] < t[row]):
-                source, time = len(t) + new, new_t[new]
-                new += 1
+            if row == stop or (new < new_stop and (new_t[new] < t[row] or np.isnan(new_t[new]))):
+                source, time = total + new, new_t[new]
+                new += one
             else:
                 source, time = row, t[row]
-                row += 1
+                row += one
             if np.isnan(time):
                 continue
             # Small delays leave hits nearly in order, where insertion is fastest. Its budget keeps the cost linear.
             slot = end
-            while slot > start and times[slot - 1] > time and moves_left >= 0:
-                rows[slot], times[slot] = rows[slot - 1], times[slot - 1]
-                slot -= 1
+            while moves_left >= 0 and slot > start and times[slot - one] > time:
+                rows[slot], times[slot] = rows[slot - one], times[slot - one]
+                slot -= one
                 moves_left -= 1
             rows[slot], times[slot] = source, time
-            end += 1
-        if moves_left < 0:
-            _sort_by_time(rows[start:end], times[start:end])
-        for slot in range(start, end):
-            since_first[slot] = times[slot] - times[start]
-        first[event] = times[start] if end > start else 0.0
-        merged_offsets[event + 1] = end
-    return merged_offsets, rows[:end], since_first[:end], first
+            end += one
+        is_unsorted[event], merged_offsets[event + 1] = moves_left < 0, end
+    return merged_offsets, rows[:end], times[:end], is_unsorted
 
 
 @numba.njit(cache=True, nogil=True)
-def _sort_by_time(rows: np.ndarray, times: np.ndarray) -> None:
-    order = np.argsort(times)
-    old_rows, old_times = rows.copy(), times.copy()
-    for slot in range(len(order)):
-        rows[slot], times[slot] = old_rows[order[slot]], old_times[order[slot]]
+def _restart_clocks(offsets: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Count `times` from each event's first, in place, and return the (B,) times that were taken off."""
+    first = np.zeros(len(offsets) - 1, dtype=np.float32)
+    for event in range(len(first)):
+        if offsets[event] < offsets[event + 1]:
+            first[event] = zero = times[offsets[event]]
+            for slot in range(np.uint64(offsets[event]), np.uint64(offsets[event + 1])):
+                times[slot] -= zero
+    return first
 
 
 @numba.njit(cache=True, nogil=True)
-def _take(old: np.ndarray, new: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    values = np.empty(len(rows), dtype=old.dtype)
-    for slot, row in enumerate(rows):
-        values[slot] = old[row] if row < len(old) else new[row - len(old)]
+def _take(column: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    values = np.empty(len(rows), dtype=column.dtype)
+    for slot in range(len(rows)):
+        values[slot] = column[rows[slot]]
     return values
 
 
@@ -82,34 +96,31 @@ def edit_hits(events: Events, *, t: np.ndarray | None = None, add: NewHits | Non
         t: (N,) new values of `events.t`. NaN removes the hit.
     """
     if add is None:
-        add = NewHits(np.zeros_like(events.offsets), np.zeros(0, np.int32), np.zeros(0), np.zeros(0))
-    offsets, rows, since_first, first = _merge(events.offsets, events.t if t is None else t, add.offsets, add.t)
+        add = NewHits(np.zeros_like(events.offsets), np.zeros(0, np.int32), np.zeros(0))
+    # One kind of array, so that the kernel compiles once.
+    old_t, new_t = (np.require(times, np.float32, ["C", "W"]) for times in (events.t if t is None else t, add.t))
+    offsets, rows, times, is_unsorted = _merge(events.offsets, old_t, add.offsets, new_t)
+    for event in np.flatnonzero(is_unsorted).tolist():
+        span = slice(offsets[event], offsets[event + 1])
+        order = np.argsort(times[span])
+        rows[span], times[span] = rows[span][order], times[span][order]
+    first = _restart_clocks(offsets, times)
 
     def merged(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-        return _take(old, new.astype(old.dtype), rows)
+        return _take(np.concatenate([old, new], dtype=old.dtype, casting="unsafe"), rows)
 
-    x, y, z = events.detector.positions[add.sensor].T
+    charge, extras = stray_columns(events, add.offsets, add.sensor, new_t, events.extras.keys() - (add.extras or {}))
+    extras |= add.extras or {}
+    x, y, z = events.detector.positions.take(add.sensor, axis=0).T
     return replace(
         events,
         offsets=offsets,
         x=merged(events.x, x),
         y=merged(events.y, y),
         z=merged(events.z, z),
-        t=since_first,
-        charge=merged(events.charge, add.charge),
+        t=times,
+        charge=merged(events.charge, charge if add.charge is None else add.charge),
         sensor=merged(events.sensor, add.sensor),
         time_offset=events.time_offset + first,
-        extras={name: merged(old, _borrowed(old, events.sensor, add.sensor)) for name, old in events.extras.items()},
+        extras={name: merged(old, extras[name]) for name, old in events.extras.items()},
     )
-
-
-def _borrowed(column: np.ndarray, sensor: np.ndarray, new_sensor: np.ndarray) -> np.ndarray:
-    """Values of an extra column for new hits: a real hit's on the same sensor, or else some other real hit's.
-
-    A constant would mark the new hits, and a model would learn to spot them by it.
-    """
-    if not len(new_sensor):
-        return column[:0]
-    donor = np.arange(max(sensor.max(), new_sensor.max()) + 1) * 7919 % len(column)
-    donor[sensor] = np.arange(len(sensor))
-    return column[donor[new_sensor]]

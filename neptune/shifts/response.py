@@ -1,38 +1,53 @@
-"""A detector that responds otherwise than simulated: lost light, lost modules, and wrong times and positions."""
+"""A detector that responds otherwise than simulated: lost light, lost modules, and wrong times and positions.
+
+Strengths are (B,), one for each event. What is drawn for a module follows from its name and from the event's random
+numbers. So a fault is the same in every event if they are all given the same ones.
+"""
 
 from dataclasses import replace
-from enum import IntEnum, auto
 
+import numba
 import numpy as np
 from scipy.special import ndtri
 
-from neptune.events import Detector, Events
-from neptune.events.random import EventRandom
-from neptune.shifts.config import ShiftConfig
+from neptune.events import Events
+from neptune.events.random import EventRandom, uniform_at
 from neptune.shifts.hits import edit_hits
+from neptune.shifts.modules import modules_of
+
+_NORMAL = ndtri((np.arange(2048) + 0.5) / 2048)
+"""Quantiles, between which a lookup is several times faster than the function."""
 
 
-class Stream(IntEnum):
-    """Each shift has its own random numbers, so that turning one on does not redraw the others."""
-
-    MUONS = auto()
-    EFFICIENCY = auto()
-    BURSTS = auto()
-    AFTERPULSES = auto()
-    DEAD = auto()
-    DROPOUT = auto()
-    SMEAR = auto()
-    CLOCKS = auto()
-    POSITIONS = auto()
+@numba.njit(cache=True, nogil=True)
+def switch_off(
+    t: np.ndarray, offsets: np.ndarray, sensor: np.ndarray, names: np.ndarray, share: np.ndarray, keys: np.ndarray
+) -> None:
+    """Set `t` to NaN on a share of the strings, modules or PMTs, given those `names` of `Modules`."""
+    for event in range(len(keys)):
+        key, limit = keys[event], share[event]
+        for row in range(np.uint64(offsets[event]), np.uint64(offsets[event + 1])):
+            if uniform_at(key, names[np.uint32(sensor[row])]) < limit:
+                t[row] = np.nan
 
 
-def _by_module(detector: Detector, config: ShiftConfig, stream: Stream) -> EventRandom:
-    """Numbers for each sensor that depend on its module's name alone, and so agree between tables of one detector."""
-    return EventRandom((detector.string << 32) + detector.module, config.detector_seed, stream, 1)
+@numba.njit(cache=True, nogil=True)
+def add_offsets(
+    values: np.ndarray, offsets: np.ndarray, sensor: np.ndarray, names: np.ndarray, spread: np.ndarray, keys: np.ndarray
+) -> None:
+    """Add to `values` a Gaussian number for each string, module or PMT, likewise."""
+    for event in range(len(keys)):
+        key, scale = keys[event], spread[event]
+        for row in range(np.uint64(offsets[event]), np.uint64(offsets[event + 1])):
+            place = uniform_at(key, names[np.uint32(sensor[row])]) * (len(_NORMAL) - 1)
+            below = np.uint32(place)
+            values[row] += scale * (_NORMAL[below] + (place - below) * (_NORMAL[below + 1] - _NORMAL[below]))
 
 
-def _by_string(detector: Detector, config: ShiftConfig, stream: Stream) -> EventRandom:
-    return EventRandom(detector.string, config.detector_seed, stream, 2)
+def _moved(values: np.ndarray, events: Events, part: str, spread: np.ndarray, random: EventRandom) -> np.ndarray:
+    values = np.array(values, dtype=np.float32)
+    add_offsets(values, events.offsets, events.sensor, modules_of(events.detector).names[part], spread, random.keys())
+    return values
 
 
 def _hit_modules(events: Events) -> tuple[np.ndarray, np.ndarray]:
@@ -46,13 +61,15 @@ def without(events: Events, lost: np.ndarray) -> Events:
     return edit_hits(events, t=np.where(lost, np.float32("nan"), events.t))
 
 
-def lose_light(events: Events, config: ShiftConfig) -> Events:
+def lose_light(
+    events: Events, efficiency: np.ndarray, spread: np.ndarray, by_module: EventRandom, random: EventRandom
+) -> Events:
     """A pulse stands for the nearest whole number of photoelectrons, each of which is kept or lost."""
     from scipy.stats import binom
 
-    spread = config.efficiency_spread * ndtri(_by_module(events.detector, config, Stream.EFFICIENCY).uniform())
-    chance = (config.efficiency * (1 + spread)).clip(0, 1)[events.sensor]
-    draw = EventRandom(events.event_id, config.seed, Stream.EFFICIENCY).uniform(events.offsets)
+    relative = _moved(np.ones(len(events.t)), events, "module", spread, by_module)
+    chance = (np.repeat(efficiency, events.num_hits) * relative).clip(0, 1)
+    draw = random.uniform(events.offsets)
     count = np.maximum(events.charge.round(), 1).astype(float)
     kept = (draw > 1 - chance).astype(float)
     several = count > 1
@@ -60,49 +77,24 @@ def lose_light(events: Events, config: ShiftConfig) -> Events:
     return without(replace(events, charge=(events.charge * kept / count).astype(np.float32)), kept == 0)
 
 
-def lose_modules(events: Events, config: ShiftConfig) -> Events:
-    detector = events.detector
-    dead = _by_module(detector, config, Stream.DEAD).uniform() < config.dead_modules
-    dead |= _by_string(detector, config, Stream.DEAD).uniform() < config.dead_strings
-    lost = dead[events.sensor]
-    if config.module_dropout:
-        first, place = _hit_modules(events)
-        offsets = np.searchsorted(events.event_index[first], np.arange(len(events) + 1))
-        lost |= (
-            EventRandom(events.event_id, config.seed, Stream.DROPOUT).uniform(offsets)[place] < config.module_dropout
-        )
-    return without(events, lost)
-
-
-def lose_brightest(events: Events, count: int) -> Events:
+def lose_brightest(events: Events, count: np.ndarray) -> Events:
     first, place = _hit_modules(events)
     event = events.event_index[first]
     rank = np.empty(len(first), dtype=np.int64)
     order = np.lexsort((-np.bincount(place, events.charge), event))
     rank[order] = np.arange(len(first)) - np.searchsorted(event, event)
-    return without(events, rank[place] < count)
+    return without(events, (rank < count.round()[event])[place])
 
 
-def mistime(events: Events, config: ShiftConfig) -> Events:
-    clocks_ns = config.clock_offset_ns * ndtri(_by_module(events.detector, config, Stream.CLOCKS).uniform())
-    t = events.t + clocks_ns[events.sensor]
-    if config.first_pulse_ns:
-        t[_hit_modules(events)[0]] += config.first_pulse_ns
-    if config.time_smear_ns:
-        t += config.time_smear_ns * ndtri(
-            EventRandom(events.event_id, config.seed, Stream.SMEAR).uniform(events.offsets)
-        )
+def mistime(events: Events, first_pulse_ns: np.ndarray, smear_ns: np.ndarray, random: EventRandom) -> Events:
+    t = events.t + np.repeat(smear_ns, events.num_hits) * ndtri(random.uniform(events.offsets))
+    if first_pulse_ns.any():
+        first = _hit_modules(events)[0]
+        t[first] += first_pulse_ns[events.event_index[first]]
     return edit_hits(events, t=t)
 
 
-def misplace(events: Events, config: ShiftConfig) -> Events:
-    """The hits move. The detector's table stays, so models still accept the events."""
-    modules, strings = (by(events.detector, config, Stream.POSITIONS) for by in (_by_module, _by_string))
-
-    def moved(axis: np.ndarray) -> np.ndarray:
-        offset_m = config.position_offset_m * ndtri(modules.uniform()) + config.string_offset_m * ndtri(
-            strings.uniform()
-        )
-        return (axis + offset_m[events.sensor]).astype(np.float32)
-
-    return replace(events, x=moved(events.x), y=moved(events.y), z=moved(events.z))
+def misplace(events: Events, part: str, spread_m: np.ndarray, random: EventRandom) -> Events:
+    """The hits of each "module" or "string" move. The detector's table stays, so models still accept the events."""
+    x, y, z = (_moved(axis, events, part, spread_m, random) for axis in (events.x, events.y, events.z))
+    return replace(events, x=x, y=y, z=z)

@@ -13,6 +13,7 @@ from toy import toy_events
 EVENTS, MUONS = toy_events(300), toy_events(20, seed=1)
 EVERYTHING = ShiftConfig(
     **{"muon_share": 0.5, "efficiency": 0.9, "efficiency_spread": 0.1, "noise_hz": 200, "burst_hz": 50},
+    **{"detector_noise": 1, "bioluminescence": 0.001, "dead_pmts": 0.1, "pmt_dropout": 0.1},
     **{"afterpulses": 0.06, "dead_modules": 0.1, "dead_strings": 0.05, "module_dropout": 0.1, "drop_brightest": 2},
     **{"first_pulse_ns": 20, "time_smear_ns": 5, "clock_offset_ns": 3, "position_offset_m": 1, "string_offset_m": 1},
 )
@@ -61,7 +62,8 @@ def test_bursts_have_their_rate_and_size():
     result = shifted(burst_hz=100, burst_hits=4)
     assert len(result.t) - len(EVENTS.t) == pytest.approx(5 * starts, rel=0.1)
     before, after = (len(np.unique(e.event_index * 5160 + e.sensor)) for e in (EVENTS, result))
-    assert after - before == pytest.approx(starts, rel=0.1)
+    # Bursts from before the window reach into it, for as long as their last hit takes: 1.6 µs on average.
+    assert after - before == pytest.approx(starts * (1 + 1600 / duration_ns.mean()), rel=0.07)
 
 
 def test_afterpulses_follow_the_charge():
@@ -69,7 +71,8 @@ def test_afterpulses_follow_the_charge():
     late = result.t > 0
     assert late.sum() == pytest.approx(0.06 * 5 * 2 * 5160, rel=0.05)
     assert (result.charge[late] == 1).all()
-    np.testing.assert_allclose(np.quantile(result.t[late], [1 / 6, 1 / 2, 5 / 6]), [600, 2000, 8000], rtol=0.05)
+    # Sums of the published shares of the Gaussian peaks.
+    assert [np.mean(result.t[late] < delay_ns) for delay_ns in (3800, 7833)] == pytest.approx([0.35, 0.74], abs=0.025)
 
 
 def test_a_share_of_events_gets_one_whole_muon():

@@ -1,0 +1,101 @@
+"""How a PMT answers to photoelectrons: its charge, its time over threshold, and its stray pulses.
+
+The time over threshold follows the defaults of KM3NeT's Jpp, and the large PMT's stray pulses IceCube's DOMLauncher.
+"""
+
+from functools import cache
+
+import numpy as np
+from scipy.special import gammaincinv, ndtr, ndtri
+
+QUANTILES = 4096
+"""Distributions are drawn from tables of so many equally likely values."""
+_MIDDLES = (np.arange(QUANTILES) + 0.5) / QUANTILES
+
+CHARGE_SPREAD = 0.3
+"""Of one photoelectron, where pulses have a charge."""
+TOT_CHARGE_SPREAD = 0.4
+"""The same in KM3NeT's small PMTs, which report only how long the signal stays above a threshold."""
+THRESHOLD_PE = 0.24
+RISE_NS = 7.24
+"""Photoelectrons this close in time add their charge before the threshold sees them."""
+_TOT_CURVE = ((THRESHOLD_PE, 0.3, 0.5, 1.0, 1.39), (4.5, 9.7, 17.6, 25.08, 28.4))
+"""Charges, and their widths in ns. Beyond the last, the width grows evenly."""
+_TOT_NS_PER_PE = 7.0
+_TOT_SATURATION_NS = 210.0
+
+AFTERPULSE_SHARE = {"large": 0.0593, "small": 0.07}
+"""For each photoelectron: in IceCube's 10-inch PMT, and in KM3NeT's 3-inch one."""
+LATE_SHARE = {"large": 0.035, "small": 0.03}
+"""The photoelectrons that bounce off the first dynode, and so come late."""
+_AFTERPULSE_PEAKS = (
+    (500, 540, 660, 1100, 1300, 1650, 2075, 2850, 4750, 6150, 7833),
+    (200, 20, 20, 100, 200, 225, 300, 500, 700, 400, 945),
+    (6.4, 0.13, 0.25, 2.1, 2.9, 6.1, 8.5, 8.2, 6.7, 6.4, 52.4),
+)
+"""Gaussians: their means and widths in ns, and their shares."""
+_LATE_PEAKS = ((37, 52.6, 66, 107, 141), (-3, -9, 3.47, 20, 2.75), (7.9, 48.4, 32.4, 8.8, 2.6))
+"""Gumbel distributions, likewise. A negative width puts the tail on the early side."""
+
+
+def drawn(quantiles: np.ndarray, chance: np.ndarray) -> np.ndarray:
+    """The values of a table of quantiles at uniform numbers in [0, 1)."""
+    return quantiles[(chance * QUANTILES).astype(np.int64)]
+
+
+@cache
+def charge_quantiles() -> np.ndarray:
+    """Of one photoelectron: a gamma distribution with a mean of 1."""
+    return (gammaincinv(CHARGE_SPREAD**-2, _MIDDLES) * CHARGE_SPREAD**2).astype(np.float32)
+
+
+def unsaturated_tot(charge: np.ndarray) -> np.ndarray:
+    """The ns for which a charge in photoelectrons would stay above the threshold, if nothing saturated."""
+    charges, widths = _TOT_CURVE
+    return np.interp(charge, charges, widths) + _TOT_NS_PER_PE * np.maximum(charge - charges[-1], 0)
+
+
+def saturated_tot(width_ns: np.ndarray) -> np.ndarray:
+    """What the electronics report for a width, in whole ns."""
+    return np.round(width_ns / np.sqrt(1 + (width_ns / _TOT_SATURATION_NS) ** 2))
+
+
+def charge_from_tot(tot_ns: np.ndarray) -> np.ndarray:
+    """The photoelectrons that give a time over threshold if they come at once. Beyond 200 ns it is about 90."""
+    tot_ns = np.minimum(tot_ns, 200.0)
+    width_ns = tot_ns / np.sqrt(1 - (tot_ns / _TOT_SATURATION_NS) ** 2)
+    charges, widths = _TOT_CURVE
+    return np.interp(width_ns, widths, charges) + np.maximum(width_ns - widths[-1], 0) / _TOT_NS_PER_PE
+
+
+@cache
+def tot_quantiles() -> np.ndarray:
+    """Of one photoelectron that has passed the threshold."""
+    lost = ndtr((THRESHOLD_PE - 1) / TOT_CHARGE_SPREAD)
+    charge = 1 + TOT_CHARGE_SPREAD * ndtri(lost + (1 - lost) * _MIDDLES)
+    return saturated_tot(unsaturated_tot(charge)).astype(np.float32)
+
+
+def _quantiles_of(delay_ns: np.ndarray, cumulative: np.ndarray) -> np.ndarray:
+    return np.interp(cumulative[0] + _MIDDLES * (cumulative[-1] - cumulative[0]), cumulative, delay_ns)
+
+
+@cache
+def afterpulse_quantiles(size: str) -> np.ndarray:
+    """Of the delay in ns, in a "large" or a "small" PMT."""
+    if size == "small":
+        return 100 * 100**_MIDDLES
+    delay_ns = np.linspace(0, 12_000, 2401)
+    mean, width, share = map(np.array, _AFTERPULSE_PEAKS)
+    return _quantiles_of(delay_ns, ndtr((delay_ns[:, None] - mean) / width) @ share)
+
+
+@cache
+def late_quantiles(size: str) -> np.ndarray:
+    """Of a late photoelectron's delay in ns, likewise."""
+    if size == "small":
+        return 15 + 45 * _MIDDLES
+    delay_ns = np.linspace(0, 300, 601)
+    peak, width, share = map(np.array, _LATE_PEAKS)
+    gumbel = np.exp(-np.exp(-(delay_ns[:, None] - peak) / width))
+    return _quantiles_of(delay_ns, np.where(width > 0, gumbel, 1 - gumbel) @ share)
