@@ -12,9 +12,11 @@ import pyarrow as pa
 from neptune.errors import NeptuneError
 from neptune.events.arrays import BUILTIN_NAMES, builtin_detector
 from neptune.events.detector import MAX_SENSORS, Detector, check_sensor_limit
-from neptune.events.icecube import MODULES_PER_STRING
+from neptune.events.icecube import MODULES_PER_STRING, vertical_gaps
 from neptune.readers import detx
 from neptune.readers.layout import (
+    LARGEST_ARRAY_M,
+    SMALLEST_ARRAY_M,
     find_rows,
     modules_from_positions,
     on_icecube_strings,
@@ -43,9 +45,9 @@ SENSOR_COLUMNS = {
     "x": ("dom_x", "sensor_pos_x", "x", "pos_x", "position__x"),
     "y": ("dom_y", "sensor_pos_y", "y", "pos_y", "position__y"),
     "z": ("dom_z", "sensor_pos_z", "z", "pos_z", "position__z"),
-    "string": ("string", "string_id", "sensor_string_id", "du_id", "du"),
-    "module": ("module", "dom_number", "om", "module_id", "floor", "dom_id", "dom"),
-    "pmt": ("pmt", "pmt_number", "channel_id"),
+    "string": ("string", "string_id", "sensor_string_id", "du_id", "du", "index__string"),
+    "module": ("module", "dom_number", "om", "module_id", "floor", "dom_id", "dom", "index__om"),
+    "pmt": ("pmt", "pmt_number", "channel_id", "index__pmt"),
     "sensor_id": ("sensor_id",),
 }
 """What the formats call the columns that describe a sensor, in order of preference."""
@@ -108,7 +110,19 @@ def _detector(path: Path, positions: np.ndarray, ids: np.ndarray, medium: str | 
             "Remove the repeats, or number the PMTs of a module in a column 'pmt'."
         )
     detector = with_known_kinds(Detector.from_sensors(path.name, positions, *ids.T, medium=medium or "ice", **details))
+    _check_size(detector, path)
     return with_km3net_site(in_medium(detector, medium))
+
+
+def _check_size(detector: Detector, path: Path) -> None:
+    size = float(np.ptp(detector.positions, axis=0).max())
+    is_tiny = size < SMALLEST_ARRAY_M and len(np.unique(detector.positions, axis=0)) > 4
+    is_tiny &= detector.num_modules > 2 or (detector.directions is None and len(detector) > 40)
+    if is_tiny or (size > LARGEST_ARRAY_M and np.median(np.r_[vertical_gaps(detector.positions), 0]) > 200):
+        raise NeptuneError(
+            f"{path} describes a detector that is {size:,.3g} across, so its unit is not the metre but perhaps "
+            f"{'km' if is_tiny else 'cm or mm'}. Give its positions in metres."
+        )
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:

@@ -121,7 +121,7 @@ def read_graphnet(tables: Tables, job: Job) -> Iterator[Batch]:
         job.say(source, f"reading {chosen[0]}, and {chosen[1]} for the events that it lacks; choose with --pulses.")
         job.record_pulses(" or ".join(chosen))
     else:
-        chosen = [job.choose_pulses(source, series, USUAL_SERIES)]
+        chosen = job.choose_pulses(source, series, USUAL_SERIES)[:1]
     hit_tables = []
     for name in chosen:
         own_id = {"event_id": "event_no"} if "event_no" in tables.columns[name] else {}

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from neptune.errors import NeptuneError
+from neptune.events.events import HIT_TRUTH
 from neptune.readers.geometry import SENSOR_COLUMNS
 from neptune.readers.grouping import Hits
 from neptune.readers.source import Batch, Columns, NotEventsError
@@ -14,12 +15,14 @@ from neptune.readers.tables import integers, is_filler, is_numeric, listed, numb
 
 ID_COLUMNS = ("event_id", "event_no", "eventid", "evt_id", "event")
 HIT_ROLES = {"t": ("t", "dom_time", "time", "hit_time"), "charge": ("charge", "q", "npe"), **SENSOR_COLUMNS}
-KNOWN_COLUMNS = frozenset(ID_COLUMNS).union(*HIT_ROLES.values(), ["auxiliary"])
+KNOWN_COLUMNS = frozenset(ID_COLUMNS).union(*HIT_ROLES.values(), ["auxiliary", *HIT_TRUTH])
 _NUMBERING = ("string", "module", "pmt", "sensor_id")
 _NOT_EXTRAS = {"event_time", "id_idx", "index", "sensor", "time_offset", "row"}
 """GraphNeT's date of the event, Prometheus's true source of a photon, pandas's index, and names of our own."""
 _FLAGS = {"hlc", "awtd", "is_bright_dom", "is_bad_dom", "is_saturated_dom", "is_errata_dom", "rde", "pmt_area"}
+_FLAGS |= {"truth_flag", *HIT_TRUTH}
 """GraphNeT writes -1 where these are unknown."""
+_RENAMED = {"truth_flag": "is_signal"} | {f"dir_{axis}": f"pmt_dir_{axis}" for axis in "xyz"}
 
 
 def find_column(names: Sequence[str], role: str, usual: Sequence[str], mapping: Mapping[str, str]) -> str | None:
@@ -74,8 +77,10 @@ class HitColumns:
         """The roles, and the other columns that hold numbers."""
         hits = {}
         for role, name in self.roles.items():
-            if role not in _NUMBERING:
-                hits[role] = numbers(table, name, self.source, np.float64 if role == "t" else np.float32)
+            if role == "t":
+                hits[role] = _times(table, name, self.source)
+            elif role not in _NUMBERING:
+                hits[role] = numbers(table, name, self.source, np.float32)
             elif "x" not in self.roles or (is_numeric(table[name].type) and not table[name].null_count):
                 hits[role] = integers(table, name, self.source)
         for name in self.others:
@@ -96,7 +101,7 @@ class HitColumns:
                 values = np.where(is_unknown, np.float32("nan"), values) if is_unknown.any() else values
             elif is_km3net and name == "trig":
                 name, values = "triggered", values != 0
-            extras[f"pmt_{name}" if name in ("dir_x", "dir_y", "dir_z") else name] = values
+            extras[_RENAMED.get(name, name)] = values
         return Batch(
             ids=ids,
             counts=counts,
@@ -105,5 +110,17 @@ class HitColumns:
             truth=truth,
             angles="flipped" if is_km3net else "origin",
             medium="water" if is_km3net else None,
-            icecube_origin_z=0.0 if self.roles.get("x") == "dom_x" else None,
+            kind="km3net" if is_km3net else None,
+            simulator="prometheus" if self.roles.get("x") == "sensor_pos_x" else None,
+            icecube_origin_z=0.0 if self.roles.get("x") in ("dom_x", "position__x") else None,
         )
+
+
+def _times(table: pa.Table, name: str, source: str) -> np.ndarray:
+    """Whole numbers stay int64, since float64 cannot hold the nanoseconds since 1970."""
+    column = table[name]
+    if pa.types.is_timestamp(column.type) or pa.types.is_duration(column.type):
+        in_ns = pa.duration("ns") if pa.types.is_duration(column.type) else pa.timestamp("ns", column.type.tz)
+        table = pa.table({name: column.cast(in_ns, safe=False).cast(pa.int64())})
+    is_whole = pa.types.is_integer(table[name].type) and not column.null_count
+    return integers(table, name, source) if is_whole else numbers(table, name, source)

@@ -12,6 +12,7 @@ from neptune.events.ragged import offsets_from_counts
 from neptune.readers.grouping import Census, Hits, Scan, grouped_hits, take_census
 from neptune.readers.hit_columns import HIT_ROLES, ID_COLUMNS, HitColumns, find_column
 from neptune.readers.labels import KNOWN_LABELS
+from neptune.readers.runs import KEY, EventKeys, run_columns
 from neptune.readers.source import Batch, Job, NotEventsError
 from neptune.readers.tables import BATCH_ROWS, event_ids, listed, numbers, spelled
 
@@ -59,30 +60,42 @@ class HitTable:
 
 def read_hit_table(table: HitTable, job: Job) -> Iterator[Batch]:
     """Columns named like labels are taken as labels that each of an event's rows repeats."""
-    source, others = table.columns.source, table.columns.others
+    source, others, mapping = table.columns.source, table.columns.others, job.options.column_map()
+    listed_events = job.truth if job.is_single else None
+    keys = None
+    if runs := run_columns(others, mapping, table.id_column):
+        keys = EventKeys.find(table.scan, table.id_column, runs, source, listed_events)
+        table = replace(table, scan=keys.numbered(table.scan), id_column=KEY)
+    elif "run_id" in mapping and mapping["run_id"] != table.id_column:
+        raise NeptuneError(f"{source} has no column {mapping['run_id']} for run_id. Correct --columns.")
     census = table.census()
-    if job.truth is not None and job.is_single:
-        truth_ids = event_ids(job.truth, "event_id", job.options.truth or "The truth table")
+    if keys is not None:
+        census = census.including(np.arange(len(keys.keys)))
+    elif listed_events is not None:
+        truth_ids = event_ids(listed_events, "event_id", job.options.truth or "The truth table")
         if not len(census.ids) or truth_ids.dtype.kind == census.ids.dtype.kind:
             shared = np.isin(census.ids, truth_ids)
             census = census.including(truth_ids) if shared.any() or not len(shared) else census
-    chosen = {spelled(name) for role, name in job.options.column_map().items() if role not in HIT_ROLES}
+    chosen = {spelled(name) for role, name in mapping.items() if role not in (*HIT_ROLES, "run_id")}
     labels = [name for name in others if spelled(name) in KNOWN_LABELS | chosen]
     if "tot" in others:  # Beside KM3NeT's time over threshold, dir_x is the PMT's.
         labels = [name for name in labels if not name.startswith("dir_")]
 
     for ids, counts, hits in table.events(census, exact=labels):
-        truth = {name: values for name in labels if (values := _per_event(hits[name], counts)) is not None}
+        truth = {name: values for name in labels if (values := per_event(hits[name], counts)) is not None}
         if varying := [name for name in labels if name not in truth]:
             job.say(source, f"{listed(varying)} varies within events, so it is kept for each hit, not as a label.")
-        if text := [name for name in others if name not in hits]:
+        if text := [name for name in others if name not in hits and name not in runs.values()]:
             job.say(source, f"leaving out {listed(text)}, which is not all numbers. Labels can come from --truth.")
         columns = replace(table.columns, others=tuple(name for name in others if name not in truth))
+        if keys is not None:
+            truth |= {field: keys.keys[field][ids] for field in keys.columns}
+            ids = truth.pop("event_id")
         # A user's own table follows our conventions, whatever its hit columns are called.
         yield replace(columns.batch(ids, counts, hits, truth), angles="origin")
 
 
-def _per_event(values: np.ndarray, counts: np.ndarray) -> np.ndarray | None:
+def per_event(values: np.ndarray, counts: np.ndarray) -> np.ndarray | None:
     """(B,) the value that all of an event's rows share, or None if they differ in some event."""
     result = np.full(len(counts), np.nan)
     result[counts > 0] = values[offsets_from_counts(counts)[:-1][counts > 0]]

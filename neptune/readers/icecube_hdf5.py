@@ -108,7 +108,7 @@ def _labels(table: Any, rows: np.ndarray, is_truth: bool) -> Columns:
 
 def read_icecube_hdf5(path: Path, job: Job) -> Iterator[Batch]:
     with frame_tables(path) as (file, columns, series):
-        name = job.choose_pulses(path, series, _USUAL_SERIES)
+        name = job.choose_pulses(path, series, _USUAL_SERIES)[0]
         events = _index(file, name)
         check_hit_limit(events["count"], events["Event"], str(path))
         label_rows = {table: _label_rows(file, table, events) for table in _label_tables(path, columns, series, job)}

@@ -2,26 +2,33 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from neptune.errors import NeptuneError
-from neptune.events.frames import DIRECTION_LABELS, arrival_angles, unit_vector
+from neptune.events.events import WINDOW_LABELS
+from neptune.events.frames import DIRECTION_LABELS, LIGHT_SPEED_M_PER_NS, arrival_angles, unit_vector
 from neptune.readers.hit_columns import HIT_ROLES, find_column
+from neptune.readers.other_fits import fit_labels
 from neptune.readers.source import Columns
 from neptune.readers.tables import is_filler, is_numeric, listed, numbers
 
 DOUBLE_CASCADE_M = 10.0
 """A tau that flies further than this, and does not decay to a muon, makes a double cascade."""
 
-_VERTEX = ("vertex_", "position_", "initial_state_", "injection_position_", "true_pos_", "cascade_", "Vertex")
+UNIX_EPOCH_MJD = 40587.0
+_VERTEX = (
+    "vertex_", "position_", "initial_state_", "injection_position_", "true_pos_", "cascade_", "Vertex", "pos__",
+)  # fmt: skip
 _PARTICLE = ("", "initial_state_", "injection_", "true_", "cascade_", "Primary", "PrimaryNeutrino")
 LABEL_NAMES = {
     "energy": (*(f"{prefix}energy" for prefix in _PARTICLE), "true_E"),
-    "zenith": tuple(f"{prefix}zenith" for prefix in _PARTICLE),
-    "azimuth": tuple(f"{prefix}azimuth" for prefix in _PARTICLE),
+    "zenith": tuple(f"{prefix}zenith" for prefix in (*_PARTICLE, "dir__")),
+    "azimuth": tuple(f"{prefix}azimuth" for prefix in (*_PARTICLE, "dir__")),
     **{name: (name, f"true_{name}") for name in DIRECTION_LABELS},
     **{f"vertex_{axis}": tuple(prefix + axis for prefix in _VERTEX) for axis in "xyz"},
     "vertex_t": ("vertex_t", "cascade_t", "VertexTime"),
@@ -30,6 +37,8 @@ LABEL_NAMES = {
     "is_cc": ("is_cc", "is_cc_flag"),
     "is_double_cascade": ("is_double_cascade",),
     "weight": ("weight",),
+    "mjd": ("mjd", "time_mjd", "event_mjd", "time_start_mjd"),
+    **{name: (name,) for name in WINDOW_LABELS},
 }
 """Our labels, and what the formats call them, in order of preference."""
 KNOWN_LABELS = frozenset(name.lower() for names in LABEL_NAMES.values() for name in names)
@@ -37,11 +46,37 @@ KNOWN_LABELS = frozenset(name.lower() for names in LABEL_NAMES.values() for name
 _INTERACTIONS = ("interaction_type", "interaction", "injection_interaction_type", "InteractionType")
 """1 is a charged current in all of them."""
 _TRAVEL_ANGLES = ("initial_state_", "injection_")
+_TO_TRAVEL = {"origin": (-1, -1, -1), "travel": (1, 1, 1), "flipped": (-1, -1, 1)}
+_DATES = ("utc", "time_utc", "utc_time", "datetime")
+_VERTEX_LABELS = ("vertex_x", "vertex_y", "vertex_z")
+_QUANTITIES = dict.fromkeys(("vertex_t", *WINDOW_LABELS), "t") | dict.fromkeys(_VERTEX_LABELS, "position")
+_QUANTITIES |= {"deposited_energy": "energy"}
+_NEUTRINOS = (12, 14, 16)
 _MINUS_ONE_IS_MISSING = re.compile(
-    r"energy(_track|_cascade)?|zenith|azimuth|position_[xyz]|pid|interaction_type|(in)?elasticity|event_time"
-    r"|dbang_decay_length|track_length|stopped_muon|osc_weight|.*Filter_\d+|L\d_.*|.*_retro"
+    r"(?i).*(energy|emuon|length|zenith|azimuth|elasticity).*|position_[xyz]|pid|interaction_type|event_time|is_.*"
+    r"|(stopped|coincident)_muons?|classification.*|(osc_|one|gen_)(weight|ratio)|.*Filter_\d+|L\d_.*|.*_(retro|sigma)"
 )
+_MINUS_ONE_IS_A_VALUE = re.compile(r"(?i).*(cos|log|dir_[xyz]).*")
 _KM3NET_PADDING = 99999999
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conventions:
+    """What a table's labels mean, beyond what their names tell."""
+
+    mapping: Mapping[str, str] = field(default_factory=dict)
+    """From our name to the table's."""
+    angles: str = "auto"
+    """The user's choice."""
+    default_angles: str = "origin"
+    units: Mapping[str, float] = field(default_factory=dict)
+    """See `ReadOptions.unit_factors`."""
+    clock_ns: np.ndarray | None = None
+    """(B,) int64, what has been taken off the times of each event's hits."""
+
+
+def mjd_from_unix(seconds: np.ndarray) -> np.ndarray:
+    return UNIX_EPOCH_MJD + seconds / 86400
 
 
 def as_arrow(values: np.ndarray | pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
@@ -60,22 +95,30 @@ def as_arrow(values: np.ndarray | pa.Array | pa.ChunkedArray) -> pa.Array | pa.C
 def without_padding(truth: Columns) -> Columns:
     """GraphNeT's tables, with null for what its IceCube and KM3NeT converters write where they know nothing."""
     cleaned = dict(truth)
+    is_km3net = "true_E" in truth
     for name, column in truth.items():
         if pa.types.is_signed_integer(column.type) or pa.types.is_floating(column.type):
-            is_km3net = "true_E" in truth
-            if is_km3net or _MINUS_ONE_IS_MISSING.fullmatch(name):
-                is_padding = pc.equal(column.cast(pa.float64(), safe=False), _KM3NET_PADDING if is_km3net else -1)
+            values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+            is_padding = values == (_KM3NET_PADDING if is_km3net else -1)
+            if is_padding.any() and (is_km3net or _cannot_be_minus_one(name, values[~is_padding])):
                 cleaned[name] = pc.if_else(is_padding, None, column)
     return cleaned
 
 
-def standard_labels(truth: Columns, mapping: Mapping[str, str], angles: str, default: str, source: str) -> Columns:
-    """Our labels, followed by the file's other columns of single values.
+def _cannot_be_minus_one(name: str, others: np.ndarray) -> bool:
+    """By its name, or because its other values are measurements that are never negative."""
+    if _MINUS_ONE_IS_A_VALUE.fullmatch(name):
+        return False
+    return bool(_MINUS_ONE_IS_MISSING.fullmatch(name) or (not (others < 0).any() and (others % 1 > 0).any()))
 
-    Args:
-        angles: The user's choice of convention, or "auto".
-        default: The convention of angles whose names do not tell it.
-    """
+
+def standard_labels(truth: Columns, mapping: Mapping[str, str], angles: str, default: str, source: str) -> Columns:
+    return our_labels(truth, Conventions(mapping=mapping, angles=angles, default_angles=default), source)
+
+
+def our_labels(truth: Columns, conventions: Conventions, source: str) -> Columns:
+    """Our labels, followed by the file's other columns of single values."""
+    mapping, angles = conventions.mapping, conventions.angles
     truth = {name: as_arrow(values) for name, values in truth.items() if not is_filler(name)}
     table = pa.table({name: column for name, column in truth.items() if not pa.types.is_nested(column.type)})
     names = table.column_names
@@ -86,17 +129,28 @@ def standard_labels(truth: Columns, mapping: Mapping[str, str], angles: str, def
             f"{source} has no label {mapping[missing[0]]!r} for {missing[0]} (found: {listed(names)}). Correct "
             f"--columns. Its left sides are labels, event_id, or the hit columns {listed(HIT_ROLES)}."
         )
-    values = {role: numbers(table, name, source) for role, name in found.items() if role in LABEL_NAMES}
+    values = {
+        role: _in_our_units(table, role, name, conventions, source)
+        for role, name in found.items()
+        if role in LABEL_NAMES
+    }
 
     has_angles = "zenith" in values and "azimuth" in values
-    if angles == "auto":
-        is_chosen = "zenith" in mapping and "dir_z" not in mapping
-        has_angles &= is_chosen or not all(name in values for name in DIRECTION_LABELS)
-        angles = "travel" if found.get("zenith", "").startswith(_TRAVEL_ANGLES) else default
+    has_vector = all(name in values for name in DIRECTION_LABELS)
+    if angles in ("auto", "reversed"):
+        has_angles &= ("zenith" in mapping and "dir_z" not in mapping) or not has_vector
+        angles = "travel" if found.get("zenith", "").startswith(_TRAVEL_ANGLES) else conventions.default_angles
     if has_angles:
-        values |= _direction_labels(_travel(values["zenith"], values["azimuth"], angles, source))
-    elif all(name in values for name in DIRECTION_LABELS):
-        values |= _direction_labels(np.column_stack([values[name] for name in DIRECTION_LABELS]))
+        _check_angles(values["zenith"], values["azimuth"], source)
+        values |= _direction_labels(unit_vector(values["zenith"], values["azimuth"]) * _TO_TRAVEL[angles])
+    elif has_vector:
+        sign = -1 if conventions.angles == "reversed" else 1
+        values |= _direction_labels(sign * np.column_stack([values[name] for name in DIRECTION_LABELS]))
+    if "mjd" not in values and (name := find_column(names, "utc", _DATES, {})):
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):  # It then stays a label like any other.
+            values["mjd"] = _mjd_from_dates(table[name])
+    if all(name in values for name in (*_VERTEX_LABELS, "pid")):
+        values |= _vertex(values, found, table, source)
     codes = [name for name in _INTERACTIONS if name in names and is_numeric(table[name].type)]
     if "is_cc" not in values and codes:
         code = numbers(table, codes[0], source)
@@ -110,16 +164,63 @@ def standard_labels(truth: Columns, mapping: Mapping[str, str], angles: str, def
         is_replaced = found.get(name) != name or (name in ("zenith", "azimuth") and angles != "origin")
         if name not in labels or is_replaced:
             labels[f"file_{name}" if name in labels else name] = table[name]
-    return labels
+    fits = fit_labels(table, _TO_TRAVEL[angles], conventions.units, source)
+    return labels | {name: as_arrow(values) for name, values in fits.items()}
 
 
-def _travel(zenith: np.ndarray, azimuth: np.ndarray, angles: str, source: str) -> np.ndarray:
-    if (wrong := (zenith < -1e-6) | (zenith > np.pi + 1e-6)).any():
+def _in_our_units(table: pa.Table, role: str, name: str, conventions: Conventions, source: str) -> np.ndarray:
+    quantity = _QUANTITIES.get(role, role)
+    factor = conventions.units.get(quantity, 1.0)
+    values = numbers(table, name, source) * factor
+    if quantity == "t" and conventions.clock_ns is not None:
+        if factor == 1 and pa.types.is_integer(table[name].type):  # Exactly, as a float64 cannot hold such a clock.
+            return pc.subtract(table[name], conventions.clock_ns).cast(pa.float64(), safe=False).to_numpy()
+        return values - conventions.clock_ns
+    return np.where(values < 0, np.nan, values) if quantity == "energy" else values
+
+
+def _check_angles(zenith: np.ndarray, azimuth: np.ndarray, source: str) -> None:
+    limits = ("zenith", zenith, 0, np.pi, "0 to pi"), ("azimuth", azimuth, -2 * np.pi, 3 * np.pi, "one turn")
+    wrong = {
+        name: f"{name} of {values[is_wrong][0]:g}, outside {allowed}"
+        for name, values, low, high, allowed in limits
+        if (is_wrong := (values < low - 1e-4) | (values > high + 1e-4)).any()
+    }
+    if wrong:
         raise NeptuneError(
-            f"{source} has a zenith of {zenith[wrong][0]:g}, outside 0 to pi. "
-            "Give angles in radians, and leave the cell empty where the direction is unknown."
+            f"{source} has {'a' if 'zenith' in wrong else 'an'} {next(iter(wrong.values()))} in radians. For degrees, "
+            f"pass --units {'angle' if 'zenith' in wrong else 'azimuth'}=deg. Leave the cell empty where the direction "
+            "is unknown."
         )
-    return unit_vector(zenith, azimuth) * {"origin": (-1, -1, -1), "travel": (1, 1, 1), "flipped": (-1, -1, 1)}[angles]
+
+
+def _mjd_from_dates(column: pa.ChunkedArray) -> np.ndarray:
+    """From timestamps or ISO 8601 text, in UTC unless they name another zone."""
+    if is_numeric(column.type):
+        raise pa.ArrowInvalid
+    try:
+        dates = column.cast(pa.timestamp("ns"))
+    except pa.ArrowInvalid:
+        dates = column.cast(pa.timestamp("ns", "UTC"))
+    return mjd_from_unix(dates.cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy() / 1e9)
+
+
+def _vertex(values: Columns, found: Mapping[str, str], table: pa.Table, source: str) -> Columns:
+    """The vertex, where IceCube's tables hold another point of the particle's path in its place."""
+    names, kind = table.column_names, np.abs(values["pid"])
+    if found["vertex_x"] == "position_x" and {"interaction_type", "track_length", "stopped_muon"} & set(names):
+        # GraphNeT gives the point where an atmospheric muon stops.
+        return {name: np.where(kind == 13, np.nan, values[name]) for name in _VERTEX_LABELS}
+    if found["pid"] != "pdg_encoding" or "length" not in names or "dir_x" not in values:
+        return {}
+    # An I3Particle is placed where it starts. A neutrino interacts `length` further on, and a cosmic ray nowhere near.
+    length = np.where(np.isin(kind, _NEUTRINOS), np.nan_to_num(numbers(table, "length", source), posinf=0), 0)
+    length[(kind == 2212) | (kind > 1e9)] = np.nan
+    steps = {name: values[axis] for name, axis in zip(_VERTEX_LABELS, DIRECTION_LABELS, strict=True)}
+    if "vertex_t" not in values and "time" in names:
+        values = values | {"vertex_t": numbers(table, "time", source)}
+    steps |= {"vertex_t": 1 / LIGHT_SPEED_M_PER_NS} if "vertex_t" in values else {}
+    return {name: values[name] + np.where(length == 0, 0, length * step) for name, step in steps.items()}
 
 
 def _direction_labels(direction: np.ndarray) -> dict[str, np.ndarray]:
@@ -135,7 +236,9 @@ def _is_double_cascade(values: dict[str, np.ndarray], table: pa.Table, source: s
     for name in ("tau_decay_length", "dbang_decay_length"):
         if name in table.column_names:
             length = numbers(table, name, source)
-            answer = np.where(length >= 0, length > DOUBLE_CASCADE_M, answer)
+            # GraphNeT fills its column for any neutrino, with the distance between two of its daughters.
+            is_meant = (length >= 0) & ~np.isin(np.abs(values["pid"]), (11, 12, 13, 14))
+            answer = np.where(is_meant, length > DOUBLE_CASCADE_M, answer)
     if "tau_decays_to_muon" in table.column_names:
         answer[numbers(table, "tau_decays_to_muon", source) == 1] = 0
     return answer

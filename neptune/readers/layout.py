@@ -5,6 +5,8 @@ import numpy as np
 
 from neptune.events.icecube import distance_to_strings, string_positions
 
+SMALLEST_ARRAY_M, LARGEST_ARRAY_M = 4.0, 12_000.0
+"""No telescope is smaller or larger. Gen2, the largest, is 3.5 km across, and a line of ORCA is 16,000 cm long."""
 _STRING_RADIUS_M = 3.0
 _MODULE_SIZE_M = 0.8
 """The PMTs of a D-Egg, the longest module, are 0.5 m apart. The closest modules, the Upgrade's, are over 2 m apart."""

@@ -62,7 +62,7 @@ def read_nested(path: Path, job: Job) -> Iterator[Batch]:
         wanted = [*structs, *(field.name for field in schema if not pa.types.is_nested(field.type))]
         columns, name = None, ""
         if series:  # Prometheus writes no hit column if no event made light.
-            name = job.choose_pulses(source, series, USUAL_SERIES)
+            name = job.choose_pulses(source, series, USUAL_SERIES)[0]
             columns = HitColumns.find(series[name], mapping, source, skip=())
             if name and not _can_prune(file, name):
                 wanted.append(name)

@@ -1,5 +1,6 @@
 """The options of every command that reads events."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -7,7 +8,16 @@ from typing import Literal, get_args
 from neptune.errors import NeptuneError
 from neptune.events.detector import MEDIA
 
-Angles = Literal["auto", "origin", "travel", "flipped"]
+Angles = Literal["auto", "origin", "travel", "flipped", "reversed"]
+Times = Literal["auto", "keep", "add-offsets"]
+UNITS = {
+    "t": {"ns": 1.0, "ps": 1e-3, "us": 1e3, "ms": 1e6, "s": 1e9},
+    "position": {"m": 1.0, "mm": 1e-3, "cm": 1e-2, "km": 1e3},
+    "zenith": {"rad": 1.0, "deg": math.pi / 180},
+    "azimuth": {"rad": 1.0, "deg": math.pi / 180},
+    "energy": {"GeV": 1.0, "eV": 1e-9, "MeV": 1e-3, "TeV": 1e3, "PeV": 1e6},
+}
+"""What each unit that a file may use is worth in ours, which comes first."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,18 +25,25 @@ class ReadOptions:
     """How to read DATA. The options of every command that takes DATA inherit these."""
 
     geometry: str | None = None
-    """The detector, as .geo, .detx, CSV or Parquet. Without it, only the sensors that were hit are known."""
+    """The detector, as a .geo, .detx, .datx, CSV or Parquet file, or as icecube, upgrade, gen2, arca or orca. Without
+    it, only the sensors that were hit are known."""
     pulses: str | None = None
-    """The pulse series to read, where a file holds several."""
+    """The pulse series to read, where a file holds several. A,B joins two."""
     truth: str | None = None
     """A table of labels with one row per event: a CSV or Parquet file, or the name of a table within DATA."""
     columns: dict[str, str] | str | None = None
     """Your names for hit and label columns, as in 't=time_ns,charge=npe,energy=E_nu'."""
     angles: Angles = "auto"
     """Whether the file's zenith and azimuth point to the particle's origin, along its travel, or along its travel with
-    the azimuth flipped by pi. auto follows the format."""
+    the azimuth flipped by pi. reversed says that its dir_x, dir_y and dir_z point to the origin. auto follows the
+    format."""
+    units: str | None = None
+    """The file's units, if not ns, m, rad and GeV, as in 't=us,position=km,angle=deg,energy=TeV'."""
+    times: Times = "auto"
+    """keep takes the hits' times as they are. add-offsets adds each PMT's offset from the .detx to a table of raw
+    times. auto decides from the hits, and stops where it cannot."""
     medium: Literal["ice", "water"] | None = None
-    """What surrounds the detector, if its files do not say. Ice is assumed."""
+    """What surrounds the detector, where neither its files nor its hits tell."""
     select: str | None = None
     """A cut such as 'energy > 1e3 and num_hits >= 8', or a file of event ids."""
     split: Literal["train", "validation", "test"] | None = None
@@ -36,9 +53,23 @@ class ReadOptions:
 
     def check_choices(self) -> None:
         """The command line has checked these already; a call from Python has not."""
-        for name, choices in {"angles": get_args(Angles), "medium": (*MEDIA, None)}.items():
+        for name, choices in {"angles": get_args(Angles), "times": get_args(Times), "medium": (*MEDIA, None)}.items():
             if getattr(self, name) not in choices:
                 raise NeptuneError(f"{name} is {getattr(self, name)!r}. Choose from: {', '.join(map(str, choices))}.")
+        self.unit_factors()
+
+    def unit_factors(self) -> dict[str, float]:
+        """For each quantity whose unit the user stated, what turns it into ours."""
+        factors = {}
+        for pair in self.units.split(",") if self.units else ():
+            name, _, unit = (side.strip().lower().replace("µ", "u") for side in pair.partition("="))
+            for quantity in {"angle": ("zenith", "azimuth"), "time": ("t",)}.get(name, (name,)):
+                known = {spelling.lower(): factor for spelling, factor in UNITS.get(quantity, {}).items()}
+                if unit not in known:
+                    choices = "; ".join(f"{key}={'|'.join(units)}" for key, units in UNITS.items())
+                    raise NeptuneError(f"--units has {pair.strip()!r}. Choose from: {choices}; angle=rad|deg.")
+                factors[quantity] = known[unit]
+        return factors
 
     def column_map(self) -> dict[str, str]:
         """From our name to the file's."""

@@ -147,7 +147,8 @@ def test_column_mapping_and_truth_table(tmp_path, cli):
         'Evt;E_nu;Zenith;Azimuth;Weight;x;"<b>it\'s ""odd""</b>"\n8;20;1;2;0,5;3;<i>\n5;10;;;0,25;4;a\n6;30;0;0;1;5;b\n'
     )
     columns = "event_id=Evt, t=time_ns, charge=q_pe, energy=E_nu"
-    cli("convert", tmp_path, "--truth", tmp_path / "truth.csv", "--columns", columns, "--out", tmp_path / "store")
+    options = "--truth", tmp_path / "truth.csv", "--columns", columns
+    cli("convert", tmp_path / "hits.parquet", *options, "--out", tmp_path / "store")
     events = EventStore.open(tmp_path / "store").read()
     assert_holds(events, HITS)
     assert (events.event_id[:4].tolist(), events.num_hits[1]) == ([5, 6, 8, 11], 0)
