@@ -105,7 +105,10 @@ def _shard(folder: Path, entry: Any, is_sealed: bool) -> Shard:
 
 def _detector(entries: dict[str, Any]) -> Detector:
     _entry(entries, "complete", bool)
-    detector = Detector.from_json(entries)
+    try:
+        detector = Detector.from_json(entries)
+    except NeptuneError as error:
+        raise ValueError(str(error)) from None  # The message must name the store.
     for name, value in vars(detector).items():
         shape = {"origin": (3,), "positions": (len(detector), 3), "directions": (len(detector), 3)}
         if isinstance(value, np.ndarray) and value.shape != shape.get(name, (len(detector),)):

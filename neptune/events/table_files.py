@@ -1,6 +1,7 @@
 """Tables as Parquet, CSV, SQLite or HDF5. A file is written as its name says, and read as its content does."""
 
 import errno
+import io
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
@@ -186,6 +187,28 @@ def _hdf5_values(column: pa.ChunkedArray, h5py: Any) -> np.ndarray:
     return column.cast(pa.string()).fill_null("").to_numpy().view(h5py.string_dtype())
 
 
+class _ForgivingFile(io.FileIO):
+    """Keeps the error of a full disk for later, since HDF5 cannot close a file once a write to it has failed."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data)
+        try:
+            while rest:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error
+        return len(data)
+
+    def truncate(self, size: int | None = None) -> int:
+        return 0 if self.error else super().truncate(size)
+
+    def check(self) -> None:
+        if self.error:
+            raise self.error
+
+
 @contextmanager
 def _hdf5_writer(path: Path, schema: pa.Schema) -> Iterator[Write]:
     h5py = require("h5py", "hdf5", "Writing HDF5")
@@ -195,9 +218,9 @@ def _hdf5_writer(path: Path, schema: pa.Schema) -> Iterator[Write]:
             dataset.resize((len(dataset) + len(table),))
             if len(table):
                 dataset.write_direct(_hdf5_values(column, h5py), dest_sel=np.s_[-len(table) :])
+            stream.check()
 
-    # Through a Python file, a full disk is an OSError with its number.
-    with path.open("w+b") as stream, h5py.File(stream, "w", track_order=True) as file:
+    with _ForgivingFile(path, "w+") as stream, h5py.File(stream, "w", track_order=True) as file:
         file.attrs["note"] = np.bytes_(SIGNATURE)
         kinds = [_hdf5_values(column, h5py).dtype for column in schema.empty_table().columns]
         datasets = [
@@ -205,6 +228,7 @@ def _hdf5_writer(path: Path, schema: pa.Schema) -> Iterator[Write]:
             for name, kind in zip(schema.names, kinds, strict=True)
         ]
         yield write
+    stream.check()
 
 
 def _read_hdf5(path: Path) -> pa.Table:

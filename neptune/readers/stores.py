@@ -42,8 +42,11 @@ def _without_revived(detector: Detector, stores: Sequence[EventStore]) -> Detect
 
 def _as_input(store: EventStore, detector: Detector) -> Input:
     geometry = Geometry(detector=detector, has_medium=True) if detector.complete else None
-    numbers = store.provenance.get("own_sensor_numbers", ("string", "module", "pmt"))
-    was_given = (store.provenance.get("options") or {}).get("medium")
+    conversion = store.provenance
+    while isinstance(conversion.get("input"), dict):  # Noise and shifts keep the detector of their input.
+        conversion = conversion["input"]
+    numbers = conversion.get("own_sensor_numbers", ("string", "module", "pmt"))
+    was_given = (conversion.get("options") or {}).get("medium")
     is_assumed = detector.medium == "ice" and not (detector.complete or detector.family or was_given)
 
     def read(job: Job) -> Iterator[Batch]:

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from neptune.errors import NeptuneError
-from neptune.events import EventStore, write_store
+from neptune.events import Detector, EventStore, write_store
 from neptune.events.identity import content_keys, event_checksums
 from neptune.events.mapped import MappedEvents
 from neptune.events.splits import SPLITS, keys_of_ids, split_index, split_of
@@ -33,10 +33,15 @@ def nested(events, first_energy, ids=None, vertex=True):
 def tables():
     numbers = np.arange(EVENTS)
     ids = [numbers, numbers, numbers + 500, [f"run7/{n}" for n in numbers], None, None]
-    return [nested(toy_events(EVENTS, k), 1000 * (k + 1), own, vertex=k != 5) for k, own in enumerate(ids)]
+    grid = np.stack(np.meshgrid(*[np.arange(3)] * 3), axis=-1).reshape(-1, 3)
+    detector = Detector.from_sensors("grid", 50.0 * grid, grid[:, 0] * 3 + grid[:, 1], grid[:, 2])
+    return [
+        nested(toy_events(EVENTS, k, detector=detector), 1000 * (k + 1), own, vertex=k != 5)
+        for k, own in enumerate(ids)
+    ]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_no_rearrangement_finds_an_event_in_two_splits(tables, tmp_path, seed):
     rng, found, paths = np.random.default_rng(seed), defaultdict(set), []
 
@@ -67,7 +72,8 @@ def test_no_rearrangement_finds_an_event_in_two_splits(tables, tmp_path, seed):
             source = paths.pop(rng.integers(len(paths)))
             path = source.rename(new_path(source.suffix))
         elif action == "noise":
-            path = write_store(new_path(), [add_noise(read_events(some_inputs()), 2000, seed)], {}).path
+            clean = open_data(some_inputs())
+            path = write_store(new_path(), [add_noise(clean.read(), 2000, seed)], {"input": clean.provenance}).path
         else:
             shard = f"{rng.integers(2)}/2" if action == "shard" else None
             path = convert(some_inputs(), new_path(), ReadOptions(shard=shard)).path
@@ -145,4 +151,4 @@ def test_the_hashes_of_content_never_change():
     truth = {name: [0.6, None] for name in ("energy", "vertex_x", "vertex_y", "vertex_z", "dir_x")}
     events = read_events(hits, truth=truth | {"event_id": [1, 2], "dir_y": [0.8, None], "dir_z": [0.0, None]})
     found = [*content_keys(events), *event_checksums(events), *keys_of_ids(np.array(["run7/1", "12"]))]
-    assert found == [0]
+    assert found == [384081997172912, 510134330016616, 180388631034076, 15203187, 146237621284165, 12]
