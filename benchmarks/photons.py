@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 from validate_photons import read_rows, source_emitters, vector
 
-from neptune.optics.ice import ORIGIN_DEPTH_M
+from neptune.events.frames import ICECUBE_DEPTH_M
 from neptune.optics.media import load_medium
 from neptune.optics.photons import PhotonEngine
 
@@ -33,7 +33,7 @@ def prepare_ppc(ice: Path, geometry: list[dict[str, str]], multipliers: Path, fo
     settings = (folder / "cfg.txt").read_text(encoding="utf-8")
     (folder / "cfg.txt").write_text(re.sub(r"(?m)^\d+", "5", settings, count=1), encoding="utf-8")
     lines = [
-        f"M{i} 0x{i:x} {row['x']} {row['y']} {float(row['z']) - ORIGIN_DEPTH_M} {row['string']} {row['dom']}\n"
+        f"M{i} 0x{i:x} {row['x']} {row['y']} {float(row['z']) - ICECUBE_DEPTH_M} {row['string']} {row['dom']}\n"
         for i, row in enumerate(geometry)
     ]
     (folder / "geo-f2k").write_text("".join(lines), encoding="utf-8")

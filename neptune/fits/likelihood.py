@@ -36,9 +36,12 @@ class Array(NamedTuple):
     """The modules in their medium."""
 
     table: Table
+    """For the medium's standard module."""
+    bare: Table
+    """For modules that look all around."""
     tilt: Tilt
     modules: np.ndarray
-    """(M, 4) x, y, z, and the shift of the layers there."""
+    """(M, 6) x, y, z, the shift of the layers there, a factor on the light, and 1 where its table is `bare`."""
 
 
 class Readings(NamedTuple):
@@ -135,12 +138,18 @@ def _sight(array: Array, module: int, point: np.ndarray) -> tuple[float, Vector]
     return row[2] - shift, (row[0] - point[0], row[1] - point[1], row[2] - point[2])
 
 
+@inlined
+def _table_of(array: Array, module: int) -> Table:
+    return array.bare if array.modules[module, 5] else array.table
+
+
 @register_jitable
 def _light(array: Array, module: int, point: np.ndarray, direction: Vector, by_log: np.ndarray) -> float:
     """A point's photoelectrons at a module. `by_log` gets the gradient of their logarithm."""
     z, (dx, dy, dz) = _sight(array, module, point)
     by_log[BY_TIME], by_log[BY_LOG_ENERGY] = 0.0, 1.0
-    return point[4] * mean_yield_gradient(array.table, z, dx, dy, dz, direction[0], direction[1], direction[2], by_log)
+    strength, (px, py, pz) = point[4] * array.modules[module, 4], direction
+    return strength * mean_yield_gradient(_table_of(array, module), z, dx, dy, dz, px, py, pz, by_log)
 
 
 @inlined
@@ -165,10 +174,10 @@ def fill_charges(array: Array, source: np.ndarray, modules: np.ndarray, room: Ro
     """The source's photoelectrons at these modules."""
     points, (px, py, pz) = _lay_out(array, source, room), vector_at(source, DIRECTION)
     for index in range(len(modules)):
-        out[index] = 0.0
+        out[index], table, gain = 0.0, _table_of(array, modules[index]), array.modules[modules[index], 4]
         for point in range(points):
             z, (dx, dy, dz) = _sight(array, modules[index], room.points[point])
-            out[index] += room.points[point, 4] * mean_yield(array.table, z, dx, dy, dz, px, py, pz)
+            out[index] += gain * room.points[point, 4] * mean_yield(table, z, dx, dy, dz, px, py, pz)
 
 
 @register_jitable
@@ -178,7 +187,7 @@ def _expect(
     """Fill `room.expected` for the bins of one lit module."""
     module, first, expected = readings.lit[index], readings.bounds[index], room.expected
     bins, by_log, before, change = readings.bounds[index + 1] - first, room.rows[0], room.rows[1], room.rows[2]
-    begin = readings.start
+    begin, table = readings.start, _table_of(array, module)
     for k in range(bins):
         for i in range(SIZE):
             expected[k, i] = 0.0
@@ -191,7 +200,7 @@ def _expect(
         if light < _FAINTEST_PE:
             continue
         z, offset = _sight(array, module, room.points[point])
-        earliest, so_far = room.points[point, 3] + place(room.arrivals, array.table, z, offset, direction), 0.0
+        earliest, so_far = room.points[point, 3] + place(room.arrivals, table, z, offset, direction), 0.0
         for j in range(TABLE_SIZE):
             before[j] = 0.0
         for k in range(bins):
@@ -273,7 +282,7 @@ def _track_cost(
             cost += math.log(readings.duration)
             continue
         z, offset = _sight(array, readings.lit[index], point)
-        earliest = point[3] + place(room.arrivals, array.table, z, offset, direction)
+        earliest = point[3] + place(room.arrivals, _table_of(array, readings.lit[index]), z, offset, direction)
         share, density = arrived(room.arrivals, response.timing, readings.times[index] - earliest)
         count, left = max(readings.charges[index], 1.0) ** response.charge_power, max(1.0 - share, 1e-12)
         signal = light * count * density * left ** (count - 1.0)

@@ -13,6 +13,10 @@ from neptune.fits.config import DEFAULTS, LikelihoodConfig
 from neptune.fits.descent import REACH, descend, empty_notes
 from neptune.fits.hypothesis import LOG_ENERGY, SIZE, TURN
 from neptune.fits.likelihood import Array, Readings, Response, empty_room, fill_binned, fill_charges
+from neptune.optics.equipping import module_kinds
+from neptune.optics.media import load_medium
+from neptune.optics.sensor_kinds import KINDS, STANDARD_KIND
+from neptune.optics.sensors import origin_height
 from neptune.optics.tables import load_tables
 from neptune.optics.tilt import layer_shift
 from neptune.progress import note
@@ -37,18 +41,21 @@ class LightModel:
             note(f"The fit knows only {detector.name}. Give --geometry, so that it counts the dark modules too.")
         self.detector, self.config = detector, config
         self.positions = detector.module_positions - detector.origin
-        self.live = np.ones(detector.num_modules, bool)
+        working = np.ones(len(detector)) if detector.dead is None else ~detector.dead
+        working_share = np.bincount(detector.module_index, working) / np.bincount(detector.module_index)
+        self.live = working_share > 0
         if config.exclude is not None:
             self.live[_listed_modules(Path(config.exclude), detector)] = False
         if self.live.any():
-            tables.check_covers(self.positions[self.live, 2])
-        self.tables = tables.with_efficiency(config.efficiency).with_corrections(
-            birefringence=config.birefringence, tilt=config.tilt
-        )
+            tables.check_covers(self.positions[self.live, 2], origin_height(detector))
+        tables = tables.seen_from(origin_height(detector)).with_efficiency(config.efficiency)
+        self.tables = tables.with_corrections(birefringence=config.birefringence, tilt=config.tilt)
         shifts = [layer_shift(self.tables.tilt, *point) for point in self.positions.tolist()]
-        modules = np.column_stack([self.positions, np.array(shifts, float)])
-        self.showers = Array(self.tables.shower, self.tables.tilt, modules)
-        self.tracks = Array(self.tables.muon, self.tables.tilt, modules)
+        gain, is_bare = _responses(detector, has_bare=tables.bare is not None)
+        modules = np.column_stack([self.positions, np.array(shifts, float), gain * working_share, is_bare])
+        bare = self.tables.bare or self.tables
+        self.showers = Array(self.tables.shower, bare.shower, self.tables.tilt, modules)
+        self.tracks = Array(self.tables.muon, bare.muon, self.tables.tilt, modules)
 
     def expected(self, source: np.ndarray, edges: np.ndarray, noise_hz: float = 0.0, track: bool = False) -> np.ndarray:
         """(modules, bins) photoelectrons between rising times, from a `hypothesis` and noise. Excluded ones get 0."""
@@ -58,6 +65,19 @@ class LightModel:
         out, timing = np.empty(len(times)), Timing(float(self.config.jitter_ns), 0.0, 1.0)
         fill_binned(self.tracks if track else self.showers, readings, timing, source, empty_room(0, len(edges)), out)
         return out.reshape(count, -1)[:, 1:] * self.live[:, None]
+
+
+def _responses(detector: Detector, has_bare: bool) -> tuple[np.ndarray, np.ndarray]:
+    """For each module, with its PMTs as one sensor: a factor on its table, and whether that is the bare one.
+
+    A module of an unknown kind counts as the medium's standard one.
+    """
+    names, index = np.unique(module_kinds(detector), return_inverse=True)
+    standard = KINDS[STANDARD_KIND[detector.medium]]
+    kinds = [KINDS.get(name, standard) for name in names.tolist()]
+    gain = np.array([kind.light() / standard.light() for kind in kinds])
+    is_bare = np.array([has_bare and kind is not standard and len(kind.directions) > 1 for kind in kinds])
+    return np.where(is_bare, gain * load_medium(detector.medium).acceptance.mean(), gain)[index], is_bare[index]
 
 
 def _listed_modules(path: Path, detector: Detector) -> np.ndarray:

@@ -11,6 +11,7 @@ from neptune.events.events import numeric_column
 from neptune.events.frames import DIRECTION_LABELS, travel_direction
 from neptune.fits.linefit import line_fit, trusted_hits
 from neptune.fits.model import LightModel
+from neptune.optics.equipping import module_kinds
 
 MIN_MODULES = 5
 VERTEX = ("vertex_x", "vertex_y", "vertex_z")
@@ -103,9 +104,9 @@ def observe(events: Events, model: LightModel, start: pa.Table) -> Iterator[Obse
     """None for an event with fewer than `MIN_MODULES` live modules lit. `start` is from `Starts.of`."""
     module = events.detector.module_index[events.sensor].astype(np.int64)
     faulty = np.any([events.extra(name) == 1 for name in _FAULTS], axis=0)
-    # The tables' modules are all alike. Dividing by a module's own efficiency keeps its mean charge right.
-    efficiency = events.extra("rde")
-    charge = events.charge / np.where(efficiency > 0, efficiency, 1.0).astype(float)
+    # Dividing by a module's own efficiency keeps its mean charge right, unless the model knows it from the kind.
+    efficiency, is_known_kind = events.extra("rde"), module_kinds(events.detector)[module] == "dom-hqe"
+    charge = events.charge / np.where((efficiency > 0) & ~is_known_kind, efficiency, 1.0).astype(float)
     trusted, lines = trusted_hits(events), guesses(line_fit(events), events)
     for index, (line, given) in enumerate(zip(lines, guesses(start, events), strict=True)):
         rows, live = np.arange(events.offsets[index], events.offsets[index + 1]), model.live.copy()

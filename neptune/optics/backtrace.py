@@ -2,7 +2,8 @@
 
 Light paths can be reversed. A photon that leaves the module, and passes a point in some direction, measures what a
 source at that point would send the module by shining the other way. So every metre of every path counts, for all
-source positions and directions at once.
+source positions and directions at once. Weighted by where it left, it serves both *collectors*: the medium's standard
+module, and a *bare* one that accepts all light from all sides.
 
 Absorption lowers a photon's weight. Photons that get far are split and dim ones play Russian roulette, which spends
 about as much work on each distance.
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from neptune.optics.directions_fit import DirectionTally, empty_direction_tally, murkiness_at, score_direction
 from neptune.optics.emitters import LIGHT_SPEED
 from neptune.optics.medium import ARRIVAL_COSINES, WAVELENGTHS, Medium
 from neptune.optics.splines import (
@@ -70,9 +72,23 @@ class Tally(NamedTuple):
     """(r, zenith, 2) the sums of the scores and of their squares."""
 
 
-def _empty_tally(openings: int, azimuths: int) -> Tally:
+class Record(NamedTuple):
+    """What the photons of one height have scored. Each pair is for showers and muons."""
+
+    standard: tuple[Tally, Tally]
+    bare: tuple[Tally, Tally]
+    directions: tuple[DirectionTally, DirectionTally]
+    weights: np.ndarray
+    """(`ARRIVAL_COSINES`, 2) for the standard and the bare collector."""
+
+
+def _empty_tallies() -> tuple[Tally, Tally]:
     sites = (R_CELLS, ZENITH_CELLS)
-    return Tally(np.zeros((*sites, openings, azimuths, TIME_CELLS), np.float32), np.zeros((*sites, 2)))
+    shower, muon = (
+        Tally(np.zeros((*sites, *angles, TIME_CELLS), np.float32), np.zeros((*sites, 2)))
+        for angles in ((PHOTON_OPENING_CELLS, SHOWER_AZIMUTH_CELLS), (1, MUON_AZIMUTH_CELLS))
+    )
+    return shower, muon
 
 
 def attenuation_lengths(medium: Medium) -> np.ndarray:
@@ -86,15 +102,18 @@ def _cell(share: float, cells: int) -> np.uint64:
 
 
 @inlined
-def _score(tally: Tally, r: float, sight: Vector, direction: Vector, delay: float, weight: float) -> None:
+def _score(
+    standard: Tally, bare: Tally, r: float, sight: Vector, direction: Vector, delay: float, weights: tuple[float, float]
+) -> None:
     zenith, opening, azimuth = sight_angles(sight, direction)
-    paths = tally.paths
+    shape = bare.paths.shape
     i, j = _cell(math.sqrt(r / MAX_DISTANCE_M), R_CELLS), _cell(zenith / math.pi, ZENITH_CELLS)
-    k, m = _cell(math.sqrt(opening / math.pi), paths.shape[2]), _cell(azimuth / math.pi, paths.shape[3])
-    lateness = math.log(1.0 + max(delay, 0.0) / DELAY_OFFSET_NS) / (LOG_DELAY_STEP * TIME_CELLS)
-    paths[i, j, k, m, _cell(lateness, TIME_CELLS)] += weight
-    tally.moments[i, j, 0] += weight
-    tally.moments[i, j, 1] += weight * weight
+    k, m = _cell(math.sqrt(opening / math.pi), shape[2]), _cell(azimuth / math.pi, shape[3])
+    n = _cell(math.log(1.0 + max(delay, 0.0) / DELAY_OFFSET_NS) / (LOG_DELAY_STEP * TIME_CELLS), TIME_CELLS)
+    for tally, weight in ((standard, weights[0]), (bare, weights[1])):
+        tally.paths[i, j, k, m, n] += weight
+        tally.moments[i, j, 0] += weight
+        tally.moments[i, j, 1] += weight * weight
 
 
 @inlined
@@ -110,7 +129,7 @@ def beside_track(
 
 @inlined
 def _tally(
-    tallies: tuple[Tally, Tally],
+    record: Record,
     optics: Optics,
     fastest: float,
     wavelength: int,
@@ -122,12 +141,19 @@ def _tally(
     state: Bits,
 ) -> Bits:
     offset, emission = moved((0.0, 0.0, 0.0), position, -1.0), moved((0.0, 0.0, 0.0), direction, -1.0)
+    travel = moved((0.0, 0.0, 0.0), launch, -1.0)
+    row = _cell((travel[2] + 1.0) / 2, len(record.weights))
+    weights = weight * record.weights[row, 0], weight * record.weights[row, 1]
     r, sight = split_length(offset)
     if r < MAX_DISTANCE_M:
-        _score(tallies[0], r, sight, emission, time - r * fastest, weight)
-    state, closest, sight, axis, delay = beside_track(optics, fastest, wavelength, offset, emission, time, state)
-    if closest < MAX_DISTANCE_M:
-        _score(tallies[1], closest, sight, axis, delay, weight)
+        delay = time - r * fastest
+        _score(record.standard[0], record.bare[0], r, sight, emission, delay, weights)
+        state, axis = emitted(optics, wavelength, emission, 0.0, state)  # A shower that could have sent it.
+        score_direction(record.directions[0], r, sight, axis, delay, wavelength, travel, weights[1])
+    state, r, sight, axis, delay = beside_track(optics, fastest, wavelength, offset, emission, time, state)
+    if r < MAX_DISTANCE_M:
+        _score(record.standard[1], record.bare[1], r, sight, axis, delay, weights)
+        score_direction(record.directions[1], r, sight, axis, delay, wavelength, travel, weights[1])
     return state
 
 
@@ -227,22 +253,27 @@ def walk(score: Callable[..., Bits], record: Any, optics: Optics, plan: Plan, ke
 
 
 @kernel
-def _trace(optics: Optics, plan: Plan, key: Bits, steps: int, tallies: tuple[Tally, Tally]) -> int:
-    return walk(_tally, tallies, optics, plan, key, steps)
+def _trace(optics: Optics, plan: Plan, key: Bits, steps: int, record: Record) -> int:
+    return walk(_tally, record, optics, plan, key, steps)
 
 
-def trace(medium: Medium, optics: Optics, module_z: float, steps: int, rng: np.random.Generator) -> tuple[Tally, Tally]:
-    """Tallies for showers and muons, in photoelectrons × m³ × sr per metre of a lone particle's track.
+def trace(
+    medium: Medium, optics: Optics, module_z: float, steps: int, histograms: list[np.ndarray], rng: np.random.Generator
+) -> Record:
+    """The tallies' paths are in photoelectrons × m³ × sr per metre of a lone particle's track.
 
-    `optics` is that of the medium, which must be flat and isotropic.
+    `optics` is that of the medium, which must be flat and isotropic. `histograms` are the pilots' of directions.
     """
-    cumulative = np.concatenate([[0], np.cumsum(medium.acceptance)])
+    density = (medium.acceptance / medium.acceptance.mean() + 1) / 2  # Halfway between the two collectors.
+    cumulative = np.concatenate([[0], np.cumsum(density)])
     quantiles = (np.arange(1 << 15) + 0.5) / (1 << 15) * cumulative[-1]
     launch_cosines = -np.interp(quantiles, cumulative, np.linspace(-1, 1, len(ARRIVAL_COSINES) + 1))
-    tallies = _empty_tally(PHOTON_OPENING_CELLS, SHOWER_AZIMUTH_CELLS), _empty_tally(1, MUON_AZIMUTH_CELLS)
+    murkiness = float(murkiness_at(medium, np.array(module_z)))
+    directions = tuple(empty_direction_tally(murkiness, histogram) for histogram in histograms)
+    weights = np.column_stack([medium.acceptance / density, 1 / density])
+    record = Record(_empty_tallies(), _empty_tallies(), (directions[0], directions[1]), weights)
     plan = plan_walk(medium, optics, module_z, launch_cosines)
-    photons = _trace(optics, plan, rng.integers(2**64, dtype=Bits), steps, tallies)
-    aperture = 4 * np.pi * medium.acceptance.mean() * np.pi * medium.module_radius**2
-    for tally in tallies:
-        tally.paths[:] *= medium.photons_per_m * aperture / photons
-    return tallies
+    photons = _trace(optics, plan, rng.integers(2**64, dtype=Bits), steps, record)
+    for tally in (*record.standard, *record.bare):
+        tally.paths[:] *= medium.photons_per_m * 4 * np.pi * np.pi * medium.module_radius**2 / photons
+    return record

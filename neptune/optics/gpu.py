@@ -7,19 +7,18 @@ import numpy as np
 from numba import config, cuda
 
 from neptune.errors import NeptuneError
-from neptune.optics.lanes import Batch, Sources, follow_lane
-from neptune.optics.targets import Targets
+from neptune.optics.lanes import Batch, Detection, Sources, follow_lane
 from neptune.optics.transport import Optics
 
 _BLOCK = 64
 
 
 def follow_lanes(
-    optics: Optics, targets: Targets, sources: Sources, batch: Batch, modules: Any, times: Any, counts: Any
+    optics: Optics, detection: Detection, sources: Sources, batch: Batch, modules: Any, times: Any, counts: Any
 ) -> None:
     lane: int = cuda.grid(1)  # type: ignore[call-arg]
     if lane < len(counts):
-        counts[lane] = follow_lane(optics, targets, sources, batch, lane, modules, times)
+        counts[lane] = follow_lane(optics, detection, sources, batch, lane, modules, times)
 
 
 _kernel = cuda.jit(follow_lanes)

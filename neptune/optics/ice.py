@@ -5,13 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial.polynomial import polyval
 
+from neptune.events.frames import ICECUBE_DEPTH_M
 from neptune.optics.emitters import ICE_DENSITY
 from neptune.optics.medium import Anisotropy, Medium, equally_likely_cosines, henyey_greenstein
+from neptune.optics.sensor_kinds import MODULE_RADIUS_M
 from neptune.optics.tilt import Tilt
-
-ORIGIN_DEPTH_M = 1948.07
-"""Depth of z = 0."""
-MODULE_RADIUS_M = 0.1651
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -68,7 +66,7 @@ def ice_medium(
     return Medium(
         name=name,
         density=ICE_DENSITY,
-        module_radius=MODULE_RADIUS_M,
+        module_radius=MODULE_RADIUS_M["ice"],
         photons_per_m=photons_per_m,
         acceptance=acceptance,
         phase_index=phase_index,
@@ -76,7 +74,7 @@ def ice_medium(
         scattering=layers.scattering(wavelength),
         absorption=layers.absorption(wavelength),
         scattering_cosines=equally_likely_cosines(cumulative),
-        z_bottom=float(ORIGIN_DEPTH_M - layers.depth[0] - thickness / 2),
+        z_bottom=float(ICECUBE_DEPTH_M - layers.depth[0] - thickness / 2),
         layer_thickness=thickness,
         tilt=tilt,
         anisotropy=anisotropy,

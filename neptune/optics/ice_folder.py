@@ -9,7 +9,8 @@ import numpy as np
 from numpy.polynomial.polynomial import polyval
 
 from neptune.errors import NeptuneError
-from neptune.optics.ice import ORIGIN_DEPTH_M, IceLayers, ice_medium
+from neptune.events.frames import ICECUBE_DEPTH_M
+from neptune.optics.ice import IceLayers, ice_medium
 from neptune.optics.medium import (
     ARRIVAL_COSINES,
     Anisotropy,
@@ -141,7 +142,7 @@ def read_layers(folder: Path) -> tuple[IceLayers, Anisotropy | None]:
 def _read_shifts(path: Path, columns: int) -> tuple[np.ndarray, np.ndarray]:
     table = _read_by_depth(path, 2, 2)
     _require(table.shape[1] == columns + 1, path, f"has {table.shape[1]} columns, and needs depth and {columns} shifts")
-    return ORIGIN_DEPTH_M - table[:, 0], table[:, 1:].T
+    return ICECUBE_DEPTH_M - table[:, 0], table[:, 1:].T
 
 
 def _read_hexagon_tilt(folder: Path) -> Tilt:

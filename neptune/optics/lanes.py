@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neptune.optics.emitters import LIGHT_SPEED
-from neptune.optics.medium import WAVELENGTHS
+from neptune.optics.sensors import DEAD, Sensors, pmt_acceptance
 from neptune.optics.targets import Targets, next_strike
 from neptune.optics.tilt import layer_shift
 from neptune.optics.transport import (
@@ -28,6 +28,18 @@ from neptune.optics.transport import (
     scattered,
     uniform,
 )
+
+SPECTRUM_SLOTS = 1024
+
+
+class Detection(NamedTuple):
+    """Where the modules are, and what they see."""
+
+    targets: Targets
+    sensors: Sensors
+    """With colours that are scaled to the photons followed, so that a module's PMTs detect at most about all."""
+    wavelengths: np.ndarray
+    """(`SPECTRUM_SLOTS`,) equally likely ones. Those to which some module is very sensitive stand more often."""
 
 
 class Sources(NamedTuple):
@@ -52,7 +64,9 @@ class Batch(NamedTuple):
 
 
 @inlined
-def _born(optics: Optics, sources: Sources, key: Bits, number: int) -> tuple[Bits, int, Vector, Vector, float, float]:
+def _born(
+    optics: Optics, wavelengths: np.ndarray, sources: Sources, key: Bits, number: int
+) -> tuple[Bits, int, Vector, Vector, float, float]:
     """A photon's random state, wavelength, position, direction, time, and the absorption lengths it will live."""
     source, last = 0, len(sources.ends) - 1
     while source < last:
@@ -62,7 +76,7 @@ def _born(optics: Optics, sources: Sources, key: Bits, number: int) -> tuple[Bit
         else:
             last = middle
     state, bits = draw(photon_state(key, number))
-    wavelength = int(np.int64(pick(bits, 0, WAVELENGTHS)))
+    wavelength = wavelengths[pick(bits, 0, SPECTRUM_SLOTS)]
     state, along = uniform(state)
     depth = along * sources.length[source]
     if sources.profile_scale[source] > 0:
@@ -77,18 +91,20 @@ def _born(optics: Optics, sources: Sources, key: Bits, number: int) -> tuple[Bit
 
 @inlined
 def follow_lane(
-    optics: Optics, targets: Targets, sources: Sources, batch: Batch, lane: int, modules: Any, times: Any
+    optics: Optics, detection: Detection, sources: Sources, batch: Batch, lane: int, rows: Any, times: Any
 ) -> int:
     """Follow one lane's photons and count their hits. Those that do not fit in its row are counted but not written."""
     number = batch.first + lane * batch.lane_photons
     end = min(number + batch.lane_photons, batch.end)
-    hits, layer = 0, Bits(0)
+    targets, sensors, hits, layer = detection.targets, detection.sensors, 0, Bits(0)
     state, wavelength, position, direction = batch.key, 0, (0.0, 0.0, 0.0), (0.0, 0.0, 1.0)
     time = life = unchecked = 0.0
     # One loop for all photons, so that the threads of a GPU do not wait for each other's to end.
     while life > 0 or number < end:
         if life <= 0:
-            state, wavelength, position, direction, time, life = _born(optics, sources, batch.key, number)
+            state, wavelength, position, direction, time, life = _born(
+                optics, detection.wavelengths, sources, batch.key, number
+            )
             number, unchecked, layer = number + 1, 0.0, layer_at(optics, position[2])
         state, bits = draw(state)
         z = position[2] - layer_shift(optics.tilt, position[0], position[1], position[2])
@@ -107,12 +123,16 @@ def follow_lane(
             if flight(optics, wavelength, layer, z, direction[2], scatters, distance)[1] >= life * stretch:
                 break
             state, chance = uniform(state)
-            bins = len(optics.acceptance)
-            if chance < optics.acceptance[min(int((direction[2] + 1.0) * 0.5 * bins), bins - 1)]:
-                if hits < modules.shape[1]:
-                    modules[lane, hits] = module
-                    times[lane, hits] = time + distance * optics.slowness[wavelength]
-                hits += 1
+            type_ = sensors.type[module]
+            for pmt in range(sensors.offsets[module], sensors.offsets[module + 1]):
+                chance -= sensors.colour[type_, wavelength] * pmt_acceptance(sensors, type_, pmt, direction)
+                if chance < 0:
+                    chance += 1.0  # Going on keeps the mean right where the chances add up to a little over 1.
+                    if sensors.row[pmt] != DEAD:
+                        if hits < rows.shape[1]:
+                            rows[lane, hits] = sensors.row[pmt]
+                            times[lane, hits] = time + distance * optics.slowness[wavelength]
+                        hits += 1
             if targets.oversize == 1:  # Only a module of true size casts a shadow.
                 life = 0.0
                 break

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.polynomial.polynomial import polyval
 
 from neptune.errors import NeptuneError
-from neptune.optics.ice import ORIGIN_DEPTH_M, IceLayers, ice_medium, ice_phase_index
+from neptune.events.frames import ICECUBE_DEPTH_M, unit_vector
+from neptune.optics.ice import IceLayers, ice_medium, ice_phase_index
 from neptune.optics.ice_folder import read_ice_folder
 from neptune.optics.medium import (
     ARRIVAL_COSINES,
@@ -17,11 +18,11 @@ from neptune.optics.medium import (
     equally_likely_wavelengths,
     henyey_greenstein,
 )
+from neptune.optics.sensor_kinds import KINDS, MODULE_RADIUS_M, SPECTRUM_NM
 from neptune.optics.tilt import line_tilt
 
 __all__ = ["BUILT_IN", "NOMINAL", "Medium", "Scaling", "load_medium"]
 
-_SPECTRUM_NM = np.arange(270.0, 680.0)
 _DUST_PEAKS = [(1565, 25, 0.04), (1735, 22, 0.025), (1865, 20, 0.016), (2035, 36, 0.125), (2185, 22, 0.015)]
 """Depth, width and added effective scattering in 1/m. The highest is the dust layer."""
 
@@ -35,9 +36,9 @@ def _step(x: np.ndarray, centre: float, width: float) -> np.ndarray:
 
 
 def _detected_spectrum(phase_index: np.ndarray, efficiency: np.ndarray) -> tuple[np.ndarray, float]:
-    """Equally likely wavelengths and photons per metre, from the Frank-Tamm formula on `_SPECTRUM_NM`."""
-    cumulative = np.cumsum(2e9 * np.pi / 137.036 * (1 - phase_index**-2) / _SPECTRUM_NM**2 * efficiency)
-    return equally_likely_wavelengths(_SPECTRUM_NM + 0.5, cumulative), float(cumulative[-1])
+    """Equally likely wavelengths and photons per metre, from the Frank-Tamm formula on `SPECTRUM_NM`."""
+    cumulative = np.cumsum(2e9 * np.pi / 137.036 * (1 - phase_index**-2) / SPECTRUM_NM**2 * efficiency)
+    return equally_likely_wavelengths(SPECTRUM_NM + 0.5, cumulative), float(cumulative[-1])
 
 
 def _ice() -> Medium:
@@ -53,12 +54,12 @@ def _ice() -> Medium:
         dust_absorption=0.32 * dust,
         warming=polyval(depth, kelvin) - polyval(1730, kelvin),
     )
-    efficiency = 0.135 * _bell(_SPECTRUM_NM, 420, 92) * _step(_SPECTRUM_NM, 341, 9)
-    wavelength, photons_per_m = _detected_spectrum(ice_phase_index(_SPECTRUM_NM), efficiency)
+    efficiency = 0.135 * _bell(SPECTRUM_NM, 420, 92) * _step(SPECTRUM_NM, 341, 9)
+    wavelength, photons_per_m = _detected_spectrum(ice_phase_index(SPECTRUM_NM), efficiency)
 
     # Layers sink to the south-west, more steeply at depth, and level off outside the array.
     z, south_west = np.arange(-800.0, 801.0, 50.0), np.array([-700.0, -600.0, 600.0, 700.0])
-    slope = -0.05 * _step(ORIGIN_DEPTH_M - z, 2000, 200)
+    slope = -0.05 * _step(ICECUBE_DEPTH_M - z, 2000, 200)
     u = ARRIVAL_COSINES
     return ice_medium(
         "ice",
@@ -73,10 +74,13 @@ def _ice() -> Medium:
 
 
 def _water() -> Medium:
-    """Like the deep Mediterranean at ARCA, seen by a module whose 31 PMTs count as one sensor."""
+    """Like the deep Mediterranean at ARCA, seen by KM3NeT's module with its 31 PMTs as one sensor."""
     dispersion = np.array([1.3201 + 1.4e-5 * 350, 16.2566, -4383.0, 1.1455e6])  # In 1/nm, at 350 atmospheres.
-    efficiency = 0.26 * _bell(_SPECTRUM_NM, 400, 85) * _step(_SPECTRUM_NM, 320, 10)
-    wavelength, photons_per_m = _detected_spectrum(polyval(1 / _SPECTRUM_NM, dispersion), efficiency)
+    module, radius = KINDS["km3net"], MODULE_RADIUS_M["water"]
+    efficiency = module.efficiency_at(SPECTRUM_NM)
+    travel = unit_vector(*np.broadcast_arrays(np.arccos(ARRIVAL_COSINES)[:, None], np.radians(np.arange(0, 360, 5))))
+    summed = module.acceptance_at(-travel @ module.axes.T).sum(axis=-1).mean(axis=1)
+    wavelength, photons_per_m = _detected_spectrum(polyval(1 / SPECTRUM_NM, dispersion), efficiency)
 
     def cumulative(cosine: np.ndarray) -> np.ndarray:
         molecules = (cosine + 1 + 0.853 * (cosine**3 + 1) / 3) / (2 + 0.853 * 2 / 3)
@@ -90,9 +94,9 @@ def _water() -> Medium:
     return Medium(
         name="water",
         density=1.04,
-        module_radius=0.216,
+        module_radius=radius,
         photons_per_m=photons_per_m,
-        acceptance=0.24 * (1 + 0.35 * ARRIVAL_COSINES),  # 19 of the PMTs look down.
+        acceptance=summed * 1e-4 * module.area_cm2 / (np.pi * radius**2),
         phase_index=phase_index,
         group_index=polyval(1 / wavelength, dispersion * [1, 2, 3, 4]),  # n - λ dn/dλ
         scattering=(scatters_per_m * (1 - cosines.mean()))[:, None],

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from neptune.errors import NeptuneError
-from neptune.optics.tilt import NO_TILT, Tilt
+from neptune.optics.tilt import NO_TILT, Tilt, moved_tilt
 
 SCATTERING_ANGLES = 4096
 WAVELENGTHS = 64
@@ -109,6 +109,19 @@ class Medium:
             absorption=self.absorption * scaling.absorption,
             photons_per_m=self.photons_per_m * scaling.efficiency,
             acceptance=acceptance * (self.acceptance.sum() / acceptance.sum()),
+        )
+
+    def seen_from(self, origin_z: float, clarity: float = 1.0) -> "Medium":
+        """With heights that count from `origin_z`, and then with every length, of layers too, times `clarity`."""
+        anisotropy = self.anisotropy and self.anisotropy._replace(strength=self.anisotropy.strength / clarity)
+        return replace(
+            self,
+            scattering=self.scattering / clarity,
+            absorption=self.absorption / clarity,
+            z_bottom=(self.z_bottom - origin_z) * clarity,
+            layer_thickness=self.layer_thickness * clarity,
+            tilt=moved_tilt(self.tilt, origin_z, clarity),
+            anisotropy=anisotropy,
         )
 
     def simplified(self) -> "Medium":

@@ -9,8 +9,9 @@ import numpy as np
 
 from neptune.errors import NeptuneError
 from neptune.optics.emitters import ICE_DENSITY, TRACK_M_PER_GEV, Emitters, Photoelectrons
-from neptune.optics.lanes import Batch, Sources, follow_lane
-from neptune.optics.medium import Medium
+from neptune.optics.lanes import SPECTRUM_SLOTS, Batch, Detection, Sources, follow_lane
+from neptune.optics.medium import WAVELENGTHS, Medium
+from neptune.optics.sensors import Sensors, standard_sensors
 from neptune.optics.targets import map_targets
 from neptune.optics.transport import (
     Bits,
@@ -38,6 +39,15 @@ class _Cpu:
         return modules, times, np.array(counts)
 
 
+def _spectrum_to_follow(sensors: Sensors) -> tuple[np.ndarray, np.ndarray]:
+    """`Detection.wavelengths`, and the share of the medium's photons that is followed at each wavelength."""
+    peaks = np.array([sensors.totals(type_).max() for type_ in range(len(sensors.colour))])
+    needed = (sensors.colour * peaks[:, None]).max(axis=0)
+    spare = SPECTRUM_SLOTS - WAVELENGTHS
+    slots = 1 + np.diff(np.rint(spare * np.cumsum(needed) / needed.sum()), prepend=0).astype(int)
+    return np.repeat(np.arange(WAVELENGTHS), slots), slots * (needed / slots).max()
+
+
 class PhotonEngine:
     """Turns light sources into photoelectrons. A seed gives the same hits, in the same order, on any number of threads.
 
@@ -46,6 +56,7 @@ class PhotonEngine:
         oversize: Widen the modules by this factor and emit 1/oversize² of the photons. Sources closer to a module than
             a few oversized radii need a smaller one.
         device: On "cpu", `NUMBA_NUM_THREADS` threads are used.
+        sensors: The modules' PMTs, from `sensors_of`. By default, each module is the medium's standard one.
     """
 
     def __init__(
@@ -54,6 +65,7 @@ class PhotonEngine:
         module_positions: np.ndarray,
         oversize: float = 5.0,
         device: Literal["cpu", "cuda"] = "cpu",
+        sensors: Sensors | None = None,
     ) -> None:
         positions = np.array(module_positions, np.float64, order="C")
         if positions.shape[1:] != (3,) or len(positions) == 0 or not (np.abs(positions) < MAX_COORDINATE_M).all():
@@ -70,8 +82,12 @@ class PhotonEngine:
 
             self._device = Gpu()
         self._optics = self._device.upload(kernel_optics(medium))
-        self._targets = self._device.upload(map_targets(positions, medium.module_radius, float(oversize)))
-        self._photons_per_m = medium.photons_per_m * medium.acceptance.max() / oversize**2
+        sensors = sensors or standard_sensors(len(positions), medium.acceptance)
+        wavelengths, followed = _spectrum_to_follow(sensors)
+        targets = map_targets(positions, medium.module_radius, float(oversize))
+        detection = Detection(targets, sensors._replace(colour=sensors.colour / followed), wavelengths)
+        self._detection = self._device.upload(detection)
+        self._photons_per_m = medium.photons_per_m * followed.mean() / oversize**2
 
     def mean_photons(self, emitters: Emitters) -> np.ndarray:
         """How many photons are followed on average, for each shower and then each track."""
@@ -121,7 +137,7 @@ class PhotonEngine:
             batch = Batch(key, first, min(first + self._lanes * self._lane_photons, total), self._lane_photons)
             lanes = -(-(batch.end - first) // self._lane_photons)
             while True:
-                modules, times, counts = self._device.run((self._optics, self._targets, sources, batch), lanes, room)
+                modules, times, counts = self._device.run((self._optics, self._detection, sources, batch), lanes, room)
                 if counts.max() <= room:
                     break
                 room = int(counts.max()) * 3 // 2  # A source beside a module: the same photons again, with more room.

@@ -34,13 +34,10 @@ class Patterns(NamedTuple):
 
 
 def _leading_directions(rows: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
-    """The largest singular values and their right vectors, by subspace iteration."""
-    width = min(3 * rank, rows.shape[1])
-    directions = np.random.default_rng(0).standard_normal((rows.shape[1], width)).astype(rows.dtype)
-    for _ in range(5):
-        directions = np.linalg.qr(rows.T @ np.linalg.qr(rows @ directions)[0])[0]
-    _, sizes, rotation = np.linalg.svd(rows @ directions, full_matrices=False)
-    return sizes[:rank], (rotation @ directions.T)[:rank]
+    """The largest singular values and their right vectors."""
+    from sklearn.utils.extmath import randomized_svd  # Slow to import, and most runs make no tables.
+
+    return randomized_svd(rows, min(rank, rows.shape[1]), n_oversamples=2 * rank, n_iter=5, random_state=0)[1:]
 
 
 def _find_patterns(values: np.ndarray, scores: np.ndarray, rank: int) -> Patterns:

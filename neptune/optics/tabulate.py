@@ -4,9 +4,10 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +16,22 @@ import numpy as np
 
 from neptune.errors import NeptuneError
 from neptune.optics.anisotropy_fit import measure_anisotropy, with_anisotropy
-from neptune.optics.backtrace import trace
+from neptune.optics.backtrace import Record, trace
 from neptune.optics.cells import Cells, muon_cells, shower_cells, shower_kernel
+from neptune.optics.directions_fit import empty_histogram, fit_directions, murkiness_at, summary_of
 from neptune.optics.media import BUILT_IN, load_medium
 from neptune.optics.medium import NOMINAL, Medium, Scaling
+from neptune.optics.splines import Table
 from neptune.optics.table_fit import Patterns, find_patterns, fit_table, project
-from neptune.optics.tables import FORMAT_VERSION, MARKER, YieldTables, load_tables, save_tables
+from neptune.optics.tables import FORMAT_VERSION, MARKER, BareTables, YieldTables, load_tables, save_tables
 from neptune.optics.transport import kernel_optics
-from neptune.outputs import check_folder, output_file, output_folder
+from neptune.outputs import check_folder, claim, output_file, output_folder
 from neptune.progress import note, progress
 
 MAX_DEPTHS = 400
 _PILOT_DEPTHS = 8
+_TABLES = (False, True, False, True)
+"""Whether each is for tracks. The first two are for the standard module, and the others for a bare one."""
 _UNLAYERED_BOOST = 3
 """A medium without layers has one depth, which gets the steps of this many."""
 _ANISOTROPY_STEP_SHARE, _MAX_ANISOTROPY_STEPS = 0.8, 25_000_000
@@ -87,30 +92,43 @@ class _Tabulation:
         self.real_medium, self.source_z = medium, np.linspace(self.z[0], self.z[-1], len(self.z) // 2 + 1)
         self.optics, self.kernel = kernel_optics(self.medium), shower_kernel(medium)
 
-    def cells(self, depth: int, pilot: bool) -> tuple[Cells, Cells]:
+    def _trace(self, depth: int, histograms: list[np.ndarray], pilot: bool) -> tuple[list[Cells], Record]:
+        """The cells are those of `_TABLES`."""
         rng, z = np.random.default_rng([self.seed, depth, pilot]), self.z[depth]
-        showers, muons = trace(self.medium, self.optics, z, self.steps // (2 if pilot else 1), rng)
-        return shower_cells(showers, self.kernel, self.medium, z), muon_cells(muons, self.medium, z)
+        record = trace(self.medium, self.optics, z, self.steps // (2 if pilot else 1), histograms, rng)
+        cells = []
+        for showers, muons in (record.standard, record.bare):
+            cells += [shower_cells(showers, self.kernel, self.medium, z), muon_cells(muons, self.medium, z)]
+        return cells, record
 
-    def patterns(self) -> list[tuple[Patterns, Patterns]]:
-        """For showers and muons, from a pilot run at a few depths."""
-        path = self.folder / "patterns.npz"
+    def pilot(self) -> tuple[list[tuple[Patterns, Patterns]], list[np.ndarray]]:
+        """From a run at a few depths: the patterns of each table, and the directions' histogram of each source."""
+
+        def run(depth: int) -> list[Any]:
+            cells, record = self._trace(depth, [empty_histogram(False), empty_histogram(True)], pilot=True)
+            return [*cells, *(tally.histogram for tally in record.directions)]
+
+        path = self.folder / "pilot.npz"
         if not path.exists():
             depths = np.unique(((np.arange(_PILOT_DEPTHS) + 0.5) * len(self.z) / _PILOT_DEPTHS).astype(int)).tolist()
-            pilots = _in_threads(lambda depth: self.cells(depth, pilot=True), depths, "Pilot depths", len(depths))
-            found = [find_patterns(list(samples)) for samples in zip(*pilots, strict=True)]
-            with output_file(path, overwrite=True) as staged:
-                np.savez(staged, *(array for kind in found for patterns in kind for array in patterns))
-        with np.load(path) as saved:
-            arrays = list(saved.values())
-        return [(Patterns(*arrays[i : i + 2]), Patterns(*arrays[i + 2 : i + 4])) for i in (0, 4)]
+            *tables, showers, muons = zip(*_in_threads(run, depths, "Pilot depths", len(depths)), strict=True)
+            found = [array for cells in tables for patterns in find_patterns(list(cells)) for array in patterns]
+            _save(path, [*found, sum(showers), sum(muons)])
+        *found, showers, muons = _load(path)
+        halves = list(map(Patterns, found[::2], found[1::2]))
+        return list(zip(halves[::2], halves[1::2], strict=True)), [showers, muons]
 
-    def projections(self, patterns: list[tuple[Patterns, Patterns]]) -> np.ndarray:
-        """(shower or muon, z, ...) as `project` gives them."""
-        return self._each("Depths", len(self.z), lambda depth: [*map(project, self.cells(depth, False), patterns)])
+    def depths(self, patterns: list[tuple[Patterns, Patterns]], histograms: list[np.ndarray]) -> list[np.ndarray]:
+        """Stacked over z: what `project` gives for each table, then what `summary_of` gives for each source."""
 
-    def anisotropy(self) -> np.ndarray:
-        """(shower or muon, source's z, ...) as `measure_anisotropy` gives them."""
+        def run(depth: int) -> list[np.ndarray]:
+            cells, record = self._trace(depth, histograms, pilot=False)
+            return [*map(project, cells, patterns), *chain.from_iterable(map(summary_of, record.directions))]
+
+        return self._each("Depths", len(self.z), run)
+
+    def anisotropy(self) -> list[np.ndarray]:
+        """For showers and muons, what `measure_anisotropy` gives, stacked over the source's z."""
         steps = min(int(self.steps * _ANISOTROPY_STEP_SHARE), _MAX_ANISOTROPY_STEPS)
 
         def measure(depth: int) -> np.ndarray:
@@ -119,19 +137,40 @@ class _Tabulation:
 
         return self._each("Birefringence", len(self.source_z), measure)
 
-    def _each(self, name: str, depths: int, compute: Callable[[int], Any]) -> np.ndarray:
-        paths = [self.folder / f"{name.lower()}-{depth}.npy" for depth in range(depths)]
-
-        def work(depth: int) -> None:
-            result = compute(depth)
-            with output_file(paths[depth], overwrite=True) as staged:
-                np.save(staged, result)
-
+    def _each(self, name: str, depths: int, compute: Callable[[int], Iterable[np.ndarray]]) -> list[np.ndarray]:
+        paths = [self.folder / f"{name.lower()}-{depth}.npz" for depth in range(depths)]
         missing = [depth for depth, path in enumerate(paths) if not path.exists()]
         if len(missing) < len(paths):
             note(f"Resuming with {len(paths) - len(missing)} of {len(paths)} depths done.")
-        list(_in_threads(work, missing, name, len(paths)))
-        return np.stack([np.load(path) for path in paths], axis=1)
+        list(_in_threads(lambda depth: _save(paths[depth], compute(depth)), missing, name, len(paths)))
+        return [np.stack(arrays) for arrays in zip(*map(_load, paths), strict=True)]
+
+    def tables(self) -> tuple[Table, Table, BareTables]:
+        patterns, histograms = self.pilot()
+        *projections, shower_sites, shower_colours, muon_sites, muon_colours = self.depths(patterns, histograms)
+        tables = [
+            fit_table(values, chosen, self.z, self.medium, is_track)
+            for values, chosen, is_track in zip(projections, patterns, _TABLES, strict=True)
+        ]
+        if self.real_medium.anisotropy is not None:
+            measured = self.anisotropy()
+            tables = [
+                with_anisotropy(each, measured[each.is_track], self.source_z, self.real_medium) for each in tables
+            ]
+        murkiness = murkiness_at(self.medium, self.z)
+        shower = fit_directions(histograms[0], murkiness, shower_sites, shower_colours)
+        muon = fit_directions(histograms[1], murkiness, muon_sites, muon_colours)
+        return tables[0], tables[1], BareTables(tables[2], tables[3], shower, muon)
+
+
+def _save(path: Path, arrays: Iterable[np.ndarray]) -> None:
+    with output_file(path, overwrite=True) as staged:
+        np.savez(staged, *arrays)
+
+
+def _load(path: Path) -> list[np.ndarray]:
+    with np.load(path) as saved:
+        return list(saved.values())
 
 
 def _job_name(medium: Medium, config: TabulationConfig) -> str:
@@ -150,29 +189,24 @@ def tabulate(
     Unfinished work stays in a hidden folder beside `out`, and the same call takes it up again.
     """
     medium = load_medium(source, scaling)
-    check_folder(out, overwrite, MARKER)
-    unfinished = out.resolve().with_name(f".{out.resolve().name}.unfinished")
-    job = _Tabulation(medium, config, unfinished / _job_name(medium, config))
-    job.folder.mkdir(parents=True, exist_ok=True)
-    patterns = job.patterns()
-    showers, muons = job.projections(patterns)
-    shower = fit_table(showers, patterns[0], job.z, medium, is_track=False)
-    muon = fit_table(muons, patterns[1], job.z, medium, is_track=True)
-    if medium.anisotropy is not None:
-        showers, muons = job.anisotropy()
-        shower = with_anisotropy(shower, showers, job.source_z, medium)
-        muon = with_anisotropy(muon, muons, job.source_z, medium)
-    tables = YieldTables(
-        name=medium.name,
-        density=medium.density,
-        shower=shower,
-        muon=muon,
-        tilt=medium.tilt,
-        provenance={"medium": medium.fingerprint(), "scaling": asdict(scaling), "tabulation": asdict(config)},
-    )
-    with output_folder(out, overwrite, marker=MARKER) as staged:
-        save_tables(tables, staged)
-    shutil.rmtree(unfinished, ignore_errors=True)
+    with claim(out, [] if source in BUILT_IN else [source]):
+        check_folder(out, overwrite, MARKER)
+        unfinished = out.resolve().with_name(f".{out.resolve().name}.unfinished")
+        job = _Tabulation(medium, config, unfinished / _job_name(medium, config))
+        job.folder.mkdir(parents=True, exist_ok=True)
+        shower, muon, bare = job.tables()
+        tables = YieldTables(
+            name=medium.name,
+            density=medium.density,
+            shower=shower,
+            muon=muon,
+            bare=bare,
+            tilt=medium.tilt,
+            provenance={"medium": medium.fingerprint(), "scaling": asdict(scaling), "tabulation": asdict(config)},
+        )
+        with output_folder(out, overwrite, marker=MARKER) as staged:
+            save_tables(tables, staged)
+        shutil.rmtree(unfinished, ignore_errors=True)
     return tables
 
 

@@ -33,6 +33,12 @@ def line_tilt(z: np.ndarray, nodes: np.ndarray, shifts: np.ndarray) -> Tilt:
     return Tilt(LINE, np.ascontiguousarray(shifts), float(z[0]), float(np.diff(z).mean()), axes, nodes.astype(float))
 
 
+def moved_tilt(tilt: Tilt, origin_z: float, stretch: float) -> Tilt:
+    """The tilt with heights that count from `origin_z`, and then with all lengths multiplied by `stretch`."""
+    z_first, axes = float(tilt.z_first - origin_z), tilt.axes / [stretch, stretch, 1]
+    return Tilt(tilt.kind, tilt.shifts * stretch, z_first * stretch, tilt.z_step * stretch, axes, tilt.nodes)
+
+
 @register_jitable(forceinline=True)
 def _column_shift(tilt: Tilt, column: int, row: int, above: float) -> float:
     low = tilt.shifts[np.uint64(column), np.uint64(row)]

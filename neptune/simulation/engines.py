@@ -1,6 +1,7 @@
 """The one interface between sources of light and photoelectrons, and the choice of an engine."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -8,13 +9,14 @@ import numpy as np
 
 from neptune.errors import NeptuneError
 from neptune.events import Detector
-from neptune.optics.emitters import Emitters
+from neptune.optics.emitters import Emitters, Light
+from neptune.optics.equipping import parse_choice
 from neptune.optics.media import load_medium
 from neptune.optics.photons import PhotonEngine
-from neptune.optics.tables import load_tables
+from neptune.optics.sensors import origin_height, sensors_of
+from neptune.optics.tables import YieldTables, load_tables
 from neptune.optics.tabulate import tables_for
 from neptune.simulation.config import SimulationConfig
-from neptune.simulation.readout import Light
 from neptune.simulation.table_engine import TableEngine
 
 
@@ -32,19 +34,31 @@ class _Photons:
         self.density = engine.medium.density
 
     def stream(self, emitters: Emitters, seed: int) -> Iterator[Light]:
-        for module, time in self._engine.stream(emitters, seed):
-            yield Light(module, time, np.ones(len(time)))
+        for sensor, time in self._engine.stream(emitters, seed):
+            yield Light(sensor, time, np.ones(len(time)))
 
 
 def open_engine(config: SimulationConfig, detector: Detector) -> Engine:
-    medium = config.ice or detector.medium
+    """For a detector from `open_detector` or `equip`. Its light comes by sensor."""
+    source = config.ice or detector.medium
     if config.ice:
         _check_medium(detector, "ice", config.ice)
-    if config.engine == "photons":
-        modules = detector.module_positions - detector.origin
-        return _Photons(PhotonEngine(load_medium(medium, config.scaling), modules, config.oversize, config.device))
+    detector = replace(detector, depth_m=config.depth_m) if config.depth_m else detector
+    medium = load_medium(source, config.scaling)
+    sensors = sensors_of(detector, medium.acceptance, parse_choice(config.sensors).kinds)
+    if config.hole_ice != 1 and not sensors.is_standard.any():
+        raise NeptuneError(
+            f"--hole_ice shades modules with one PMT that faces down, and {detector.name} has none. Drop the option."
+        )
+    if config.engine == "tables":
+        return TableEngine(_tables(config, detector), detector, sensors, config.clarity)
+    medium, modules = medium.seen_from(origin_height(detector), config.clarity), detector.module_positions
+    return _Photons(PhotonEngine(medium, modules - detector.origin, config.oversize, config.device, sensors))
+
+
+def _tables(config: SimulationConfig, detector: Detector) -> YieldTables:
     if config.tables is None:
-        return TableEngine(tables_for(medium, config.scaling), detector)
+        return tables_for(config.ice or detector.medium, config.scaling)
     if (config.scattering, config.absorption, config.hole_ice) != (1, 1, 1):
         raise NeptuneError(
             f"The tables in {config.tables} are finished, and only --efficiency can scale them. Pass the other scales "
@@ -52,7 +66,7 @@ def open_engine(config: SimulationConfig, detector: Detector) -> Engine:
         )
     tables = load_tables(config.tables)
     _check_medium(detector, tables.medium, config.tables)
-    return TableEngine(tables.with_efficiency(config.efficiency), detector)
+    return tables.with_efficiency(config.efficiency)
 
 
 def _check_medium(detector: Detector, medium: str, source: Path) -> None:

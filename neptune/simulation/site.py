@@ -1,15 +1,14 @@
 """Where a simulation takes place: the detector, the volumes around it, and the matter it stands in."""
 
 from dataclasses import replace
-from functools import cache
-from pathlib import Path
 
 import numpy as np
 
-from neptune.errors import NeptuneError
 from neptune.events import Detector
-from neptune.events.detector import builtin_icecube
+from neptune.events.arrays import BUILTIN_NAMES, builtin_detector
 from neptune.events.frames import ICECUBE_DEPTH_M
+from neptune.optics.equipping import equip
+from neptune.optics.sensors import origin_depth
 from neptune.readers import read_geometry
 from neptune.simulation.volumes import Volume
 
@@ -20,9 +19,6 @@ ENTRY_MARGIN_M = 200.0
 LIGHT_MARGIN_M = 300.0
 """Muons shine only within this distance of them."""
 EARTH_RADIUS_M = 6_371_000.0
-ARCA_SEABED_M = 3500.0
-_SEA_DEPTH_M = 3114.0
-"""Of the origin of a detector in water whose frame does not tell."""
 
 
 class Site:
@@ -39,10 +35,7 @@ class Site:
         self.entry = Volume(self.modules, ENTRY_MARGIN_M)
         self.light = Volume(self.modules, LIGHT_MARGIN_M)
         self.injection = Volume(self.modules, injection_margin_m)
-        # A frame that puts every module far below zero measures z from the surface, as Prometheus's do.
-        from_surface = detector.positions[:, 2].max() < -500
-        default_depth = ICECUBE_DEPTH_M if detector.medium == "ice" else _SEA_DEPTH_M
-        self.surface_z = depth_m or (float(-detector.origin[2]) if from_surface else default_depth)
+        self.surface_z = depth_m or origin_depth(detector)
 
     def distance_from_surface(self, point: np.ndarray, direction: np.ndarray) -> np.ndarray:
         """(N,) metres of matter that lie behind each point, along `direction`, in a round Earth."""
@@ -51,23 +44,14 @@ class Site:
         return rise + np.sqrt(rise**2 + EARTH_RADIUS_M**2 - radius**2)
 
 
-@cache
-def builtin_arca() -> Detector:
-    """One ARCA-like block: 115 strings 90 m apart, each with 18 modules 36 m apart from 80 m above the seabed."""
-    column, row = np.mgrid[-8:9, -8:9].reshape(2, -1)
-    grid = 90.0 * np.column_stack([column + row / 2, row * np.sqrt(3) / 2])
-    strings = grid[np.argsort(column**2 + column * row + row**2, kind="stable")[:115]]
-    string, module = np.divmod(np.arange(115 * 18), 18)
-    positions = np.column_stack([strings[string], 80.0 + 36.0 * module - ARCA_SEABED_M]).round(2)
-    return Detector.from_sensors("built-in ARCA", positions, string + 1, module + 1, medium="water")
+def open_detector(geometry: str, medium: str | None, sensors: str | None = None) -> Detector:
+    """A built-in detector by name, or the one in a file, with a row for each PMT.
 
-
-def open_detector(geometry: str, medium: str | None) -> Detector:
-    """A built-in detector by name, or the one in a file. `medium` replaces the file's."""
-    built_in = {"icecube": builtin_icecube, "arca": builtin_arca}
-    if geometry in built_in:
-        detector = built_in[geometry]()
-        return detector if medium in (None, detector.medium) else replace(detector, medium=medium, family=None)
-    if not Path(geometry).exists():
-        raise NeptuneError(f"There is no geometry {geometry}. Give a geometry file, or {' or '.join(built_in)}.")
-    return read_geometry(geometry, medium)
+    Args:
+        medium: Replaces the file's.
+        sensors: The kinds of module, as `equip` takes them.
+    """
+    detector = read_geometry(geometry, medium)
+    if geometry in BUILTIN_NAMES and detector.medium == "ice" != builtin_detector(geometry).medium:
+        detector = replace(detector, depth_m=ICECUBE_DEPTH_M)  # The ice is not as deep as the sea.
+    return equip(detector, sensors)

@@ -14,26 +14,26 @@ from scipy.special import ndtri
 
 from neptune.events import Detector
 from neptune.events.ragged import offsets_from_counts, owners
-from neptune.optics.emitters import ICE_DENSITY, LIGHT_SPEED, TRACK_M_PER_GEV, Emitters, Showers, Tracks
-from neptune.optics.splines import TIME_KNOTS, Table
-from neptune.optics.tables import YieldTables
+from neptune.optics.directions import COLOUR_EDGES, Directions
+from neptune.optics.emitters import ICE_DENSITY, LIGHT_SPEED, TRACK_M_PER_GEV, Emitters, Light, Showers, Tracks
+from neptune.optics.media import load_medium
+from neptune.optics.sensors import Sensors, origin_height
+from neptune.optics.splines import R_CELLS, TIME_KNOTS, Table
+from neptune.optics.tables import YieldTables, load_tables
 from neptune.optics.tilt import Tilt, layer_shift
 from neptune.optics.transport import Vector, dot, inlined, kernel, moved
-from neptune.optics.yields import delay_quantile, fill_delays, mean_yield, yield_bound
-from neptune.simulation.readout import Light
+from neptune.optics.yields import yield_bound
+from neptune.simulation.table_draws import ROWS_PER_PMT, Modules, Room, shine_on
 
-_BUNCH_SHARE = 1 / 16
-"""In bright modules, a row stands for this share of the photoelectrons before it or after it, whichever are fewer."""
 _MAX_POINTS = 16
 """A shower is split along its axis into at most this many points."""
-_BATCH_ROWS, _SPARE_ROWS = 200_000, 20_000
-"""One source gives one module under 1,000 rows a point, however bright it is."""
+_BATCH_ROWS = 200_000
 _PIECE_M = 10.0
 _NORMAL_QUANTILES = ndtri((np.arange(64) + 0.5) / 64)
 
 
 class _Array(NamedTuple):
-    """M modules on S strings."""
+    """M modules of one type, on S strings."""
 
     position: np.ndarray
     shift: np.ndarray
@@ -45,50 +45,105 @@ class _Array(NamedTuple):
 
 
 class _Optics(NamedTuple):
-    table: Table
+    modules: Modules
     tilt: Tilt
     ceiling: np.ndarray
     """The largest yield at or beyond each whole number of metres. The last is 0."""
 
 
 class TableEngine:
-    def __init__(self, tables: YieldTables, detector: Detector) -> None:
-        position = detector.module_positions - detector.origin
-        tables.check_covers(position[:, 2])
-        self.density = tables.density
-        sensors, first_sensor = detector.sensors_by_module
-        offsets = offsets_from_counts(np.unique(detector.string[sensors[first_sensor[:-1]]], return_counts=True)[1])
-        shift = np.array([layer_shift(tables.tilt, *point) for point in position.tolist()], dtype=float)
-        corners = (extreme.reduceat(position, offsets[:-1]) for extreme in (np.minimum, np.maximum))
-        self._array = _Array(position, shift, offsets, *corners)
-        heights = np.linspace((position[:, 2] - shift).min() - 30, (position[:, 2] - shift).max() + 30, 300)
+    """Each type of module is drawn in turn, from the table that suits it.
 
-        def optics(table: Table) -> _Optics:
-            ceiling = np.zeros(int(table.max_distance) + 2)
-            _fill_ceiling(table, heights, ceiling)
-            return _Optics(table, tables.tilt, ceiling)
+    Args:
+        sensors: The detector's, from `sensors_of`.
+        clarity: As in `Medium.seen_from`. The tables serve as they are, for an event and a detector that much smaller.
+    """
 
-        self._shower, self._muon = optics(tables.shower), optics(tables.muon)
+    def __init__(self, tables: YieldTables, detector: Detector, sensors: Sensors, clarity: float = 1.0) -> None:
+        position, origin_z = detector.module_positions - detector.origin, origin_height(detector)
+        tables.check_covers(position[:, 2], origin_z)
+        tables, position = tables.seen_from(origin_z), position / clarity
+        self.density, self._clarity, self._pmts = tables.density, clarity, int(np.diff(sensors.offsets).max())
+        order, offsets = detector.sensors_by_module
+        string = detector.string[order[offsets[:-1]]]
+        self._groups = []
+        for type_ in range(len(sensors.colour)):
+            index = np.flatnonzero(sensors.type == type_)
+            array = _array_of(position[index], string[index], tables.tilt)
+            heights = array.position[:, 2] - array.shift
+            shower, muon = (_modules_of(tables, is_track, sensors, index, heights) for is_track in (False, True))
+            self._groups.append(
+                (array, _optics_of(shower, tables.tilt, heights), _optics_of(muon, tables.tilt, heights))
+            )
 
     def stream(self, emitters: Emitters, seed: int) -> Iterator[Light]:
-        showers, tracks = emitters
+        showers, tracks = emitters if self._clarity == 1 else _shrunk(emitters, self._clarity)
         track_of = np.full(len(showers.energy), -1)
         if len(tracks.length):
             pieces, parent = _pieces(tracks, self.density)
             showers = Showers(*map(np.concatenate, zip(showers, pieces, strict=True)))
             track_of = np.concatenate([track_of, parent])
-        rows = _BATCH_ROWS + _SPARE_ROWS
-        out, knots = Light(np.empty(rows, np.int32), np.empty(rows), np.empty(rows)), np.empty(TIME_KNOTS)
-        passes = (
-            (_shower_light, len(track_of), (self._shower, showers, track_of, tracks)),
-            (_track_light, len(tracks.length), (self._muon, tracks)),
-        )
-        for shine, sources, arguments in passes:
-            source = module = 0
-            while source < sources:
-                seed = (seed + 1) % 2**32
-                source, module, filled = shine(self._array, *arguments, source, module, seed, knots, out)
-                yield Light(*(column[:filled].copy() for column in out))
+        rows = _BATCH_ROWS + _MAX_POINTS * ROWS_PER_PMT * self._pmts
+        out = Light(np.empty(rows, np.int32), np.empty(rows), np.empty(rows))
+        room = Room(np.empty(TIME_KNOTS), np.empty(self._pmts), out)
+        for array, shower, muon in self._groups:
+            passes = (
+                (_shower_light, len(track_of), (shower, showers, track_of, tracks)),
+                (_track_light, len(tracks.length), (muon, tracks)),
+            )
+            for shine, sources, arguments in passes:
+                source = module = 0
+                while source < sources:
+                    seed = (seed + 1) % 2**32
+                    source, module, filled = shine(array, *arguments, source, module, seed, room)
+                    if filled:
+                        sensor, time, count = (column[:filled] for column in out)
+                        yield Light(sensor.copy(), time * self._clarity, count.copy())
+
+
+def _array_of(position: np.ndarray, string: np.ndarray, tilt: Tilt) -> _Array:
+    offsets = offsets_from_counts(np.unique(string, return_counts=True)[1])
+    shift = np.array([layer_shift(tilt, *point) for point in position.tolist()], dtype=float)
+    return _Array(
+        position, shift, offsets, *(pick.reduceat(position, offsets[:-1]) for pick in (np.minimum, np.maximum))
+    )
+
+
+def _modules_of(
+    tables: YieldTables, is_track: bool, sensors: Sensors, index: np.ndarray, heights: np.ndarray
+) -> Modules:
+    """Tables of the formats 1 and 2 give a module's whole light, and the built-in water's directions share it out."""
+    type_, kind = int(sensors.type[index[0]]), "muon" if is_track else "shower"
+    table: Table = getattr(tables, kind)
+    directions: Directions = getattr(tables.bare or load_tables("water").bare, f"{kind}_directions")
+    gain, peak = np.full((len(index), R_CELLS), sensors.colour[type_].mean()), 0.0
+    if tables.bare:
+        bands = np.add.reduceat(sensors.colour[type_], COLOUR_EDGES[:-1]) / np.diff(COLOUR_EDGES)
+        rows = np.rint((heights - table.z_first) / table.z_step).clip(0, len(directions.colours) - 1).astype(int)
+        gain = (directions.colours @ bands / directions.colours.sum(axis=-1))[rows]
+    if not sensors.is_standard[type_]:
+        totals = sensors.totals(type_)
+        if tables.bare:
+            table, peak = getattr(tables.bare, kind), float(totals.max())
+        gain = gain * (peak or totals.mean() / load_medium(tables.medium).acceptance.mean())
+    best = float(gain.max())
+    table = table._replace(efficiency=table.efficiency * best)
+    return Modules(table, directions, sensors, type_, index, (gain / best).astype(np.float32), peak)
+
+
+def _optics_of(modules: Modules, tilt: Tilt, heights: np.ndarray) -> _Optics:
+    ceiling = np.zeros(int(modules.table.max_distance) + 2)
+    _fill_ceiling(modules.table, np.linspace(heights.min() - 30, heights.max() + 30, 300), ceiling)
+    return _Optics(modules, tilt, ceiling)
+
+
+def _shrunk(emitters: Emitters, factor: float) -> Emitters:
+    """Lengths and times divided by `factor`. Modules keep their size, so the light is dimmed to make up for that."""
+    showers, tracks = emitters
+    position, direction, time, energy, shape, scale = showers
+    showers = Showers(position / factor, direction, time / factor, energy / factor**2, shape, scale / factor)
+    position, direction, time, length, light = tracks
+    return Emitters(showers, Tracks(position / factor, direction, time / factor, length / factor, light / factor))
 
 
 def _pieces(tracks: Tracks, density: float) -> tuple[Showers, np.ndarray]:
@@ -153,24 +208,6 @@ def _depth(shape: float, scale: float, quantile: float) -> float:
 
 
 @kernel
-def _arrivals(
-    knots: np.ndarray, earliest: float, point: float, mean: float, module: int, out: Light, filled: int
-) -> tuple[float, int]:
-    """Write the points of the process from `point` up to `mean`, and return the next one and the rows now filled.
-
-    The first and last photoelectrons come one by one, and those between in bunches, so the cost grows as log(mean).
-    """
-    while point < mean:
-        count = max(math.floor(min(point, mean - point) * _BUNCH_SHARE), 1)
-        step = np.random.standard_exponential() if count == 1 else np.random.standard_gamma(float(count))
-        middle = point + step * (count - 1) / (2 * count)
-        out.module[filled], out.photoelectrons[filled] = module, count
-        out.time[filled] = earliest + delay_quantile(knots, middle / mean)
-        point, filled = point + step, filled + 1
-    return point, filled
-
-
-@kernel
 def _shower_light(
     array: _Array,
     optics: _Optics,
@@ -180,10 +217,9 @@ def _shower_light(
     first_source: int,
     first_module: int,
     seed: int,
-    knots: np.ndarray,
-    out: Light,
+    room: Room,
 ) -> tuple[int, int, int]:
-    """Fill `out` from the given source and module on. Return where to go on, and the number of rows."""
+    """Fill `room.out` from the given source and module on. Return where to go on, and the number of rows."""
     np.random.seed(seed)
     filled, gap = 0, np.random.standard_exponential()
     for source in range(first_source, len(showers.energy)):
@@ -213,7 +249,7 @@ def _shower_light(
                     if _looks_endless(along, across, tracks.length[track]):
                         continue
                 z = target[2] - (shift + array.shift[module]) / 2
-                most = energy * yield_bound(optics.table, z, max(distance - extent, 0.0))
+                most = energy * yield_bound(optics.modules.table, z, max(distance - extent, 0.0))
                 if point >= most:
                     continue
 
@@ -223,13 +259,11 @@ def _shower_light(
                 at_random = points == 1 and most < 100
                 for part in range(points):
                     depth = _depth(shape, scale, np.random.random() if at_random else (part + 0.5) / points)
-                    dx, dy, dz = moved(target, moved(vertex, axis, depth), -1.0)
-                    mean = energy / points * mean_yield(optics.table, z, dx, dy, dz, axis[0], axis[1], axis[2])
-                    if point < mean:
-                        earliest = fill_delays(optics.table, z, dx, dy, dz, axis[0], axis[1], axis[2], knots)
-                        earliest += showers.time[source] + depth / LIGHT_SPEED
-                        point, filled = _arrivals(knots, earliest, point, mean, module, out, filled)
-                    point -= mean
+                    offset = moved(target, moved(vertex, axis, depth), -1.0)
+                    time = showers.time[source] + depth / LIGHT_SPEED
+                    point, filled = shine_on(
+                        optics.modules, module, z, offset, axis, distance, time, energy / points, point, room, filled
+                    )
                 if filled > _BATCH_ROWS:
                     return source, module + 1, filled
             gap -= bound * (end - module - 1)
@@ -244,28 +278,24 @@ def _track_light(
     first_track: int,
     first_module: int,
     seed: int,
-    knots: np.ndarray,
-    out: Light,
+    room: Room,
 ) -> tuple[int, int, int]:
     """As `_shower_light`, for the modules to which a track looks endless. Its pieces light the others."""
     np.random.seed(seed)
     filled, gap = 0, np.random.standard_exponential()
     for track in range(first_track, len(tracks.length)):
-        factor, (px, py, pz) = tracks.light_factor[track], _row(tracks.direction, track)
+        factor, axis, time = tracks.light_factor[track], _row(tracks.direction, track), tracks.time[track]
         for module in range(first_module if track == first_track else 0, len(array.position)):
-            (dx, dy, dz), along, across = _beside(array, module, tracks, track)
+            offset, along, across = _beside(array, module, tracks, track)
             if not _looks_endless(along, across, tracks.length[track]):
                 continue
             point, gap = gap, gap - factor * _ceiling(optics, across)
             if gap >= 0:
                 continue
             gap = np.random.standard_exponential()
-            x, y, z = moved(_row(tracks.position, track), (px, py, pz), along)
+            x, y, z = moved(_row(tracks.position, track), axis, along)
             z = array.position[module, 2] - (layer_shift(optics.tilt, x, y, z) + array.shift[module]) / 2
-            mean = factor * mean_yield(optics.table, z, dx, dy, dz, px, py, pz)
-            if point < mean:
-                earliest = tracks.time[track] + fill_delays(optics.table, z, dx, dy, dz, px, py, pz, knots)
-                filled = _arrivals(knots, earliest, point, mean, module, out, filled)[1]
-                if filled > _BATCH_ROWS:
-                    return track, module + 1, filled
+            filled = shine_on(optics.modules, module, z, offset, axis, across, time, factor, point, room, filled)[1]
+            if filled > _BATCH_ROWS:
+                return track, module + 1, filled
     return len(tracks.length), 0, filled

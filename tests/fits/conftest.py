@@ -17,7 +17,7 @@ def shine(tmp_path_factory):
         columns |= dict(zip(("x", "y", "z", "dir_x", "dir_y", "dir_z"), np.hstack([start, direction]).T, strict=True))
         path = tmp_path_factory.mktemp("particles") / "particles.csv"
         csv.write_csv(pa.table(columns), path)
-        return Events.concatenate(list(simulate(SimulationConfig(particles=path, workers=1, **options))))
+        return Events.concatenate(list(simulate(SimulationConfig(particles=path, workers=1, **{"seed": 0} | options))))
 
     return simulated
 
