@@ -33,7 +33,8 @@ def test_expected_light_is_the_tables_with_gaussian_jitter_and_noise(geometry):
         placement = (model.positions[module, 2], *(model.positions[module] - source[:3]), *DIRECTION)
         earliest = 40 + fill_delays(model.tables.shower, *placement, knots)
         times = earliest + np.array([delay_quantile(knots, quantile) for quantile in quantiles])
-        total = 1e4 * mean_yield(model.tables.shower, *placement)
+        kind = model.detector.kind[model.detector.module_index == module][0]
+        total = 1e4 * mean_yield(model.tables.shower, *placement) * (1.34 if kind == "dom-hqe" else 1)
         assert expected[module].sum() == pytest.approx(total, rel=2e-3)
         # Direct light is placed only to within a part of the jitter.
         exact = norm.cdf(edges[1:, None], times, 3).mean(axis=1)

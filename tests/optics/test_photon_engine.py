@@ -11,6 +11,7 @@ import pytest
 from neptune.errors import NeptuneError
 from neptune.optics.emitters import LIGHT_SPEED, Emitters, Showers, Tracks
 from neptune.optics.media import Scaling, load_medium
+from neptune.optics.medium import ARRIVAL_COSINES
 from neptune.optics.photons import PhotonEngine
 from neptune.optics.targets import map_targets, next_strike
 from neptune.optics.transport import flight, kernel_optics
@@ -41,7 +42,9 @@ def test_track_in_a_clear_medium_follows_the_closed_form(oversize):
 
     cosine, sine = 1 / index, np.sqrt(1 - index**-2)
     flux = clear.photons_per_m / (2 * np.pi * r * sine) * np.exp(-absorption * r / sine)
-    expected = 60 * copies * flux * np.pi * clear.module_radius**2 * 0.24 * (1 + 0.35 * cosine)
+    expected = (
+        60 * copies * flux * np.pi * clear.module_radius**2 * np.interp(cosine, ARRIVAL_COSINES, clear.acceptance)
+    )
     assert len(hits.time) == pytest.approx(expected, abs=4 * np.sqrt(expected))
     arrival = 100 + (20 - r * cosine / sine + 1.38 * (r / sine - 2 / 3 * clear.module_radius)) / LIGHT_SPEED
     assert hits.time.mean() == pytest.approx(arrival, abs=0.15)

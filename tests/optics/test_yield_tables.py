@@ -184,6 +184,7 @@ def test_interrupted_tabulation_resumes_to_the_same_tables(ice_folder, tmp_path,
     assert heights[4:] == [10]
     resumed = load_tables(tmp_path / "resumed")
     np.testing.assert_equal((resumed.shower, resumed.muon, resumed.tilt), (whole.shower, whole.muon, whole.tilt))
+    np.testing.assert_equal(resumed.bare, whole.bare)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["resumed", "toy_ice", "whole"]
 
 

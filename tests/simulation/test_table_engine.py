@@ -5,14 +5,13 @@ import pytest
 from scipy import stats
 
 from neptune.events.detector import builtin_icecube
-from neptune.optics.emitters import LIGHT_SPEED, Emitters, Showers, Tracks
+from neptune.optics.emitters import LIGHT_SPEED, Emitters, Light, Showers, Tracks
 from neptune.optics.splines import TIME_KNOTS
 from neptune.optics.tables import load_tables
 from neptune.optics.tilt import layer_shift
 from neptune.optics.yields import delay_quantile, fill_delays, mean_yield
 from neptune.simulation import SimulationConfig, table_engine
 from neptune.simulation.engines import open_engine
-from neptune.simulation.readout import collect
 
 DETECTOR = builtin_icecube()
 MODULES = DETECTOR.module_positions
@@ -33,8 +32,12 @@ def copies(kind, count, start, *sizes):
     return Emitters(showers=rows) if kind is Showers else Emitters(tracks=rows)
 
 
+def collect(batches):
+    return Light(*map(np.concatenate, zip(*batches, strict=True)))
+
+
 def per_module(light):
-    return np.bincount(light.module, light.photoelectrons, len(MODULES))
+    return np.bincount(light.sensor, light.photoelectrons, len(MODULES))
 
 
 def arguments(table, source, module):
@@ -71,9 +74,9 @@ def test_bunched_light_keeps_its_time_distribution_and_its_first_photoelectron(e
     earliest, energy = 100 + fill_delays(*point, knots), 3000 / mean_yield(*point)
     runs = [collect(engine.stream(copies(Showers, 1, vertex, energy, 1, 0), 10 * seed)) for seed in range(30)]
     times = [
-        np.repeat(run.time[run.module == module], run.photoelectrons[run.module == module].astype(int)) for run in runs
+        np.repeat(run.time[run.sensor == module], run.photoelectrons[run.sensor == module].astype(int)) for run in runs
     ]
-    assert np.sum(runs[0].module == module) < 300
+    assert np.sum(runs[0].sensor == module) < 300
     for quantile in (0.01, 0.5, 0.99):
         before = np.mean(np.concatenate(times) < earliest + delay_quantile(knots, quantile))
         assert before == pytest.approx(quantile, abs=0.1 * min(quantile, 0.2, 1 - quantile) + 5e-4)
@@ -85,7 +88,7 @@ def test_light_is_the_same_across_batches(engine):
     emitters = copies(Showers, 40, [-130, 95, -280], 1e5, 6, 0.6)
     batches = list(engine.stream(emitters, seed=0))
     assert len(batches) > 1
-    assert max(len(batch.time) for batch in batches) < table_engine._BATCH_ROWS + table_engine._SPARE_ROWS
+    assert max(len(batch.time) for batch in batches) < table_engine._BATCH_ROWS + 20_000
     once = per_module(collect(engine.stream(copies(Showers, 1, [-130, 95, -280], 4e6, 6, 0.6), seed=5)))
     np.testing.assert_allclose(per_module(collect(batches))[once > 2e4], once[once > 2e4], rtol=0.04)
 
@@ -93,7 +96,7 @@ def test_light_is_the_same_across_batches(engine):
 def test_no_light_comes_from_before_a_tracks_start_or_after_its_end(engine):
     start = np.array([20.0, -30, -400])
     light = collect(engine.stream(copies(Tracks, 300, start, 200, 1.2), seed=0))
-    offset = MODULES[light.module] - start
+    offset = MODULES[light.sensor] - start
     along, distance = offset @ AXIS, np.linalg.norm(offset, axis=1)
     assert (light.time - 100 > distance / LIGHT_SPEED - 20).all()
     assert (light.time - 100 > distance / 0.225 - 20)[along < 0].all()
@@ -113,8 +116,8 @@ def test_whole_events_agree_with_the_photon_engine(engine, emitters):
     # Where the engines agree, the photons' times fall evenly among the tables' times in the same module.
     ranks = [
         np.average(fast.time[same] < time, weights=fast.photoelectrons[same])
-        for module, time in zip(exact.module, exact.time, strict=True)
-        if (same := fast.module == module).sum() > 20
+        for module, time in zip(exact.sensor, exact.time, strict=True)
+        if (same := fast.sensor == module).sum() > 20
     ]
     assert stats.kstest(ranks, "uniform").statistic < 0.12
     assert np.corrcoef(per_module(fast), per_module(exact))[0, 1] > 0.9
