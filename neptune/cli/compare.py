@@ -5,6 +5,7 @@ from pathlib import Path
 
 import neptune
 from neptune.errors import NeptuneError
+from neptune.evaluation import SAMPLED_EVENTS
 from neptune.outputs import check_folder
 from neptune.progress import note, progress
 from neptune.readers import ReadOptions, open_data
@@ -22,9 +23,11 @@ class Options(ReadOptions):
     """The folder for compare.html and compare.json. Without it, only the tables are printed."""
     model: str | None = None
     """Also test this model's outputs and embeddings: a folder, a shipped name or a Hub id."""
+    flux: str | float | None = None
+    """Weight whichever sample is a simulation of neutrinos with this flux; see `neptune evaluate`."""
     weights: str | None = None
-    """The label that weights events, in whichever sample has it. By default, each event counts once."""
-    max_events: int = 10_000
+    """A label or expression that weights events, in whichever sample has it. By default, each event counts once."""
+    max_events: int = SAMPLED_EVENTS
     """The test uses at most this many events of each sample, drawn at random."""
     seed: int = 0
     """The same seed gives the same result."""
@@ -40,7 +43,8 @@ def run(options: Options) -> None:
     # Here, so that --help does not wait for scikit-learn.
     from neptune.evaluation.comparison import compare
     from neptune.evaluation.comparison.report import JSON_NAME, print_comparison
-    from neptune.evaluation.joining import method_names
+    from neptune.evaluation.predictions import method_names
+    from neptune.evaluation.weights import advice
 
     if options.out:
         check_folder(options.out, options.overwrite, JSON_NAME)
@@ -51,12 +55,14 @@ def run(options: Options) -> None:
         model=model,
         names=method_names([options.first, options.second]),
         weights=options.weights,
+        flux=options.flux,
         max_events=options.max_events,
         seed=options.seed,
     )
     print_comparison(comparison)
-    if options.weights is None and sum(side.survey.truth.knows("weight") for side in comparison.samples) == 1:
-        note("One sample has weights, which were not used. If it needs them to match, pass --weights weight.")
+    hints = [how for side in comparison.samples if (how := advice(side.survey.truth))]
+    if len(hints) == 1 and not any(side.weighted_by for side in comparison.samples):
+        note(f"One sample has weights, which were not used. If it needs them to match, {hints[0]}.")
     if options.out:
         from neptune.evaluation.comparison_page import write_comparison
 

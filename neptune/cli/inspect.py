@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from neptune.errors import NeptuneError
+from neptune.evaluation import SAMPLED_EVENTS
 from neptune.outputs import check_folder
 from neptune.progress import note, progress
 from neptune.readers import ReadOptions, open_data
@@ -21,7 +22,7 @@ class Options(ReadOptions):
     """A file from `predict` or `fit`, whose directions the display draws. Repeat the option for several."""
     show: str | None = None
     """The ids of the events to display, with commas between. By default twelve, from the brightest to the dimmest."""
-    max_events: int = 10_000
+    max_events: int = SAMPLED_EVENTS
     """Distributions and the noise rate come from at most this many events, drawn at random."""
     seed: int = 0
     """The same seed draws the same events."""
@@ -42,7 +43,9 @@ class Options(ReadOptions):
 def run(options: Options) -> None:
     # Here, so that --help does not wait for scipy.
     from neptune.evaluation.inspection import JSON_NAME, inspect, rows_of_ids
-    from neptune.evaluation.joining import Truth, align, method_names, read_predictions
+    from neptune.evaluation.joining import align
+    from neptune.evaluation.predictions import method_names, read_predictions
+    from neptune.evaluation.truth import Truth
 
     if options.out:
         check_folder(options.out, options.overwrite, JSON_NAME)

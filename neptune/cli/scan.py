@@ -8,7 +8,7 @@ import numpy as np
 
 from neptune.errors import NeptuneError
 from neptune.fits.config import LikelihoodConfig
-from neptune.outputs import check_file, output_file
+from neptune.outputs import SIGNATURE, check_file, output_file
 from neptune.progress import note
 from neptune.readers import ReadOptions, open_data
 
@@ -51,5 +51,7 @@ def run(options: Options) -> None:
     truth = directions(event.label_table())[0]
     title = f"Event {event.event_id[0]}, {options.method} likelihood"
     with output_file(options.out, options.overwrite) as staged:
-        sky_figure(scan, title, truth if np.isfinite(truth).all() else None).savefig(staged, dpi=100)
+        sky_figure(scan, title, truth if np.isfinite(truth).all() else None).savefig(
+            staged, dpi=100, metadata={"Title": SIGNATURE}
+        )
     note(f"Wrote {options.out}.")

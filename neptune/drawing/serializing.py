@@ -9,11 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from neptune import __version__
+
 
 def plain(value: Any) -> Any:
-    """Dataclasses and arrays as dicts and lists. JSON has no NaN or infinity, so they become None."""
+    """Dataclasses, without the fields that they do not print, and arrays as dicts and lists.
+
+    JSON has no NaN or infinity, so they become None.
+    """
     if is_dataclass(value):
-        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value) if field.repr}
     if isinstance(value, np.ndarray | np.generic):
         return plain(value.tolist())
     if isinstance(value, Mapping):
@@ -23,5 +28,7 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: Mapping[str, Any]) -> None:
+    """With `written_by`, by which a later --overwrite knows the file for ours."""
+    value = {"written_by": f"neptune {__version__}", **value}
     path.write_text(json.dumps(plain(value), allow_nan=False) + "\n", encoding="utf-8")

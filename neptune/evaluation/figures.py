@@ -11,7 +11,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from neptune.drawing.style import line_style, literal
 from neptune.errors import NeptuneError
-from neptune.evaluation.metrics import Bin, Evaluation, TaskResult, axis_title
+from neptune.evaluation.metrics.results import Bin, Evaluation, TaskResult, axis_title
+from neptune.evaluation.metrics.tasks import MAIN_METRICS
 from neptune.evaluation.plotting import GUIDE, finish, new_axes, style
 
 _FEWEST_EVENTS = 5
@@ -75,13 +76,7 @@ def resolution_figure(
         ax: Draw into these axes, not into a new figure.
     """
     kind = first_result(results, task).kind
-    key, ylabel = {
-        "direction": ("median_deg", "median angular error [°]"),
-        "position": ("median_m", "median distance [m]"),
-        "energy": ("resolution", "resolution of predicted / true"),
-        "regression": ("resolution", "resolution of predicted − true"),
-        "classification": ("pr_auc", "PR-AUC"),
-    }[kind]
+    key, ylabel = MAIN_METRICS[kind]
     ax = _profile_axes(results, task, ylabel, ax)
     is_distance = key.startswith("median")
     band = [key.replace("median", name) for name in ("q20", "q80")] if bands and is_distance else []
@@ -130,6 +125,24 @@ def correlation_figure(result: Evaluation, task: str) -> Figure:
         image = ax.imshow(filled, "Blues", scale, aspect="auto", interpolation="none", origin="lower", extent=extent)
         finish(ax).colorbar(image, ax=ax, label="share of events")
     ax.plot(edges[[0, -1]], edges[[0, -1]], **GUIDE)
+    ax.set_title(literal(result.name), fontsize=10)
+    ax.grid(False)
+    return finish(ax)
+
+
+def confusion_figure(result: Evaluation, task: str) -> Figure:
+    """For each true class, the shares of its events that one method gave each class."""
+    names, shares = (result[task].curves[key] for key in ("classes", "true_against_predicted"))
+    rows, columns = shares.any(axis=1), np.append(np.ones(len(names), bool), shares[:, -1].any())
+    shares = shares[rows][:, columns] / shares[rows].sum(axis=1, keepdims=True)
+    labels = np.array([*(literal(name, 20) for name in names), "(failed)"])
+    ax = new_axes("predicted", "true")
+    ax.imshow(shares, "Blues", vmin=0, vmax=1, aspect="auto")
+    ax.set_xticks(range(columns.sum()), labels[columns], rotation=30, ha="right")
+    ax.set_yticks(range(rows.sum()), labels[:-1][rows])
+    for row, column in np.argwhere(shares >= 0.005):
+        shade = "white" if shares[row, column] > 0.6 else "black"
+        ax.text(column, row, f"{shares[row, column]:.0%}", ha="center", va="center", color=shade, fontsize=9)
     ax.set_title(literal(result.name), fontsize=10)
     ax.grid(False)
     return finish(ax)

@@ -1,41 +1,27 @@
-"""Reading predictions and lining them up with events, refusing whatever would give a quietly wrong score."""
+"""Lining predictions up with events, refusing whatever would give a quietly wrong score."""
 
-import re
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from neptune.errors import NeptuneError
-from neptune.evaluation.truth import Truth
-from neptune.events.columns import ANGLE_LABELS
+from neptune.evaluation.predictions import read_predictions as read_predictions
+from neptune.evaluation.predictions import row_keys, standard_predictions
+from neptune.evaluation.truth import Truth, chunks_of
 from neptune.events.columns import directions as directions
 from neptune.events.columns import vectors as vectors
-from neptune.events.frames import DIRECTION_LABELS
-from neptune.events.predictions import OK, SOURCE_PREFIX
-from neptune.readers.tables import listed, read_table
+from neptune.events.identity import CHECKSUM, event_checksums, other_events
+from neptune.events.predictions import SOURCE_PREFIX
+from neptune.readers.tables import listed
 
 MISSING = "missing"
 """The status of an event that the predictions have no row for."""
 
 
-def read_predictions(path: str | Path) -> pa.Table:
-    return read_table(path, ["event_id"], ["status", "score", "energy", *DIRECTION_LABELS, *ANGLE_LABELS])
-
-
-def method_names(paths: list[str]) -> list[str]:
-    """The shortest ends of the paths that tell them apart."""
-    parts = [Path(re.sub(r"\.(parquet|csv)$", "", path)).absolute().parts for path in paths]
-    for length in range(1, max(map(len, parts), default=0) + 1):
-        names = ["/".join(part[-length:]) for part in parts]
-        if len(set(names)) == len(names):
-            return names
-    return [f"{path} ({number})" for number, path in enumerate(paths, 1)]
-
-
 def align(
-    truth: Truth, predictions: pa.Table, source: str, *, missing_as_failed: bool = False, among_others: bool = False
+    truth: Truth, predictions: Any, source: str, *, missing_as_failed: bool = False, among_others: bool = False
 ) -> pa.Table:
     """One row of `predictions` for each event, in the events' order, with a `status` column.
 
@@ -44,6 +30,32 @@ def align(
         missing_as_failed: Give events without a row the status "missing", where they would be refused.
         among_others: Allow rows for other events too.
     """
+    predictions = standard_predictions(predictions, truth.label_names, source)
+    try:
+        return _by_id(truth, predictions, source, missing_as_failed, among_others)
+    except NeptuneError:
+        # Files whose ids clash get new ones when they are read together, which depend on their company.
+        if not {"event_id", CHECKSUM} <= set(predictions.column_names):
+            raise
+        if (renumbered := _renumbered(truth, predictions)) is None:
+            raise
+    return _by_id(truth, renumbered, source, missing_as_failed, among_others)
+
+
+def _renumbered(truth: Truth, predictions: pa.Table) -> pa.Table | None:
+    """The predictions under the ids that their events have here, or None if some of those events are not here."""
+    whole = truth.unselected()[0]
+    checksums = np.concatenate([event_checksums(chunk) for chunk in chunks_of(whole.data)])
+    ours = row_keys(whole.table([f"{SOURCE_PREFIX}event_id"]).append_column(CHECKSUM, [checksums]))
+    rows = pc.index_in(row_keys(predictions), value_set=ours.combine_chunks())
+    if rows.null_count and not truth.was_cut_when_read:
+        return None
+    found = predictions.filter(rows.is_valid())
+    ids = whole.event_id[rows.drop_null().to_numpy()]
+    return found.drop_columns("event_id").append_column("event_id", [ids]) if len(ids) else None
+
+
+def _by_id(truth: Truth, predictions: pa.Table, source: str, missing_as_failed: bool, among_others: bool) -> pa.Table:
     ids = _event_ids(predictions, source)
     _refuse_repeats(ids, source)
     _refuse_repeats(truth.event_id, truth.name)
@@ -60,18 +72,14 @@ def align(
             f"{truth.event_id[present.argmin()]}. Use the --select that the predictions were made with, or pass "
             "--missing_as_failed to count those events against the method."
         )
-    if "status" not in predictions.column_names:
-        predictions = predictions.append_column("status", pa.repeat(OK, len(predictions)))
     aligned = predictions if np.array_equal(ids, truth.event_id) else predictions.take(rows)
     _refuse_other_sources(truth, aligned, source)
-    status = aligned["status"].cast(pa.string()).fill_null(MISSING)
+    status = aligned["status"].fill_null(MISSING)
     return aligned.drop_columns("status").append_column("status", status)
 
 
 def _event_ids(predictions: pa.Table, source: str) -> np.ndarray:
     names = predictions.column_names
-    if len(set(names)) < len(names):
-        raise NeptuneError(f"{source} has two columns named {max(names, key=names.count)!r}. Rename or drop one.")
     if "event_id" not in names:
         raise NeptuneError(
             f"{source} has no column 'event_id' (found: {listed(names)}). Add it, since rows are joined on it."
@@ -95,7 +103,15 @@ def _refuse_repeats(ids: np.ndarray, source: str) -> None:
 
 
 def _refuse_other_sources(truth: Truth, aligned: pa.Table, source: str) -> None:
-    """Two samples often share ids such as 0, 1, 2, but not the labels that say where their events came from."""
+    """Two samples often share ids such as 0, 1, 2, but not their content, nor their `source_*` labels."""
+    if CHECKSUM in aligned.column_names:
+        if (is_other := other_events(truth.data, aligned[CHECKSUM])).any():
+            raise NeptuneError(
+                f"{source} is for other events than {truth.name}: {np.count_nonzero(is_other):,} rows, such as that "
+                f"of event {truth.event_id[is_other.argmax()]}, were made from other hits and labels with the same "
+                "id. Give the data that the predictions were made from."
+            )
+        return
     names = [name for name in aligned.column_names if name.startswith(SOURCE_PREFIX) and name in truth.label_names]
     labels = truth.table(names)
     for name in names:

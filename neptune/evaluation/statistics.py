@@ -35,6 +35,13 @@ class Estimate:
 
 def bootstrap(statistic: Statistic, weights: np.ndarray, resamples: int, seed: int = 0) -> dict[str, Estimate]:
     """The statistic under (B,) `weights`, with its spread over samples of B events drawn with replacement."""
+    return estimates(*resample(statistic, weights, resamples, seed))
+
+
+def resample(
+    statistic: Statistic, weights: np.ndarray, resamples: int, seed: int
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """The (1,) statistic of the events, and the (resamples,) one of the samples. B and the seed fix those."""
     rng = np.random.default_rng(seed)
     size = len(weights)
     rows_at_once = max(1, _BLOCK_WEIGHTS // size)
@@ -46,15 +53,18 @@ def bootstrap(statistic: Statistic, weights: np.ndarray, resamples: int, seed: i
             rows = min(rows_at_once, resamples - start)
             draws = rng.integers(size, size=(rows, size)) + size * np.arange(rows)[:, None]
             blocks.append(statistic(np.bincount(draws.ravel(), minlength=rows * size).reshape(rows, size) * weights))
-        return {
-            name: Estimate(float(value[0]), _spread(np.concatenate([block[name] for block in blocks])))
-            for name, value in values.items()
-        }
+    return values, {name: np.concatenate([block[name] for block in blocks]) for name in values}
 
 
-def _spread(values: np.ndarray) -> float:
+def estimates(values: dict[str, np.ndarray], resampled: dict[str, np.ndarray]) -> dict[str, Estimate]:
+    return {name: Estimate(float(value[0]), spread(resampled[name])) for name, value in values.items()}
+
+
+def spread(values: np.ndarray) -> float:
+    """The standard deviation of the values that are not NaN."""
     values = values[~np.isnan(values)]
-    return float(values.std(ddof=1)) if len(values) > 1 else math.nan
+    with np.errstate(invalid="ignore"):
+        return float(values.std(ddof=1)) if len(values) > 1 else math.nan
 
 
 def effective_size(weights: np.ndarray) -> float:

@@ -37,9 +37,19 @@ class Truth:
         """`event_id` and at least those of the labels that exist."""
         return self.data.labels(names) if isinstance(self.data, EventStore) else self.data.label_table()
 
+    def column(self, name: str) -> pa.ChunkedArray:
+        """A label of any type, all null if it is absent."""
+        return (
+            self.table([name])[name] if name in self.label_names else pa.chunked_array([pa.nulls(len(self), pa.int8())])
+        )
+
     def label(self, name: str) -> np.ndarray:
         """(B,) float64, NaN where missing."""
-        return numeric_column(self.table([name]), name, len(self))
+        return (
+            numeric_column(self.table([name]), name, len(self))
+            if name in self.label_names
+            else np.full(len(self), np.nan)
+        )
 
     def knows(self, name: str) -> bool:
         """Whether any event has this label."""
@@ -51,31 +61,25 @@ class Truth:
             raise NeptuneError(f"{self.name} has no label {name!r} (found: {found}). Give another as {option}.")
         return self.label(name)
 
-    def weights(self, name: str | None) -> np.ndarray:
-        """(B,) the label `name`, scaled to a largest weight of 1. None gives ones."""
-        if name is None:
-            return np.ones(len(self))
-        weights = self.required_label(name, "--weights")
-        if bad := np.count_nonzero(~(np.isfinite(weights) & (weights >= 0))):
-            raise NeptuneError(
-                f"{self.name}: the weight {name!r} is missing, infinite or negative for {bad:,} events. "
-                "Leave them out with --select, or drop --weights."
-            )
-        if not weights.any():
-            raise NeptuneError(f"{self.name}: the weight {name!r} is zero for every event. Drop --weights.")
-        return weights / weights.max()
+    def unselected(self) -> tuple["Truth", np.ndarray]:
+        """The sample before --select, --split and --shard, and these events' rows in it."""
+        if isinstance(self.data, EventStore) and self.data.selected is not None:
+            return Truth(self.data.whole()), self.data.selected
+        return self, np.arange(len(self))
 
     @cached_property
     def total_charge(self) -> np.ndarray:
         return np.concatenate([chunk.total_charge for chunk in chunks_of(self.data)])
 
+    @property
+    def was_cut_when_read(self) -> bool:
+        """A selection made while converting leaves no trace of the events that it dropped."""
+        options = self.data.provenance.get("options", {}) if isinstance(self.data, EventStore) else {}
+        return any(options.get(name) for name in ("select", "split", "shard"))
+
     def foreign(self, ids: np.ndarray) -> np.ndarray:
         """Those of `ids` that are not these events', and that no selection can have removed from them."""
         ids = ids[~np.isin(ids, self.event_id)]
-        if not len(ids) or not isinstance(self.data, EventStore):
-            return ids
-        # A selection made while converting leaves no trace of the ids that it dropped.
-        options = self.data.provenance.get("options", {})
-        if any(options.get(name) for name in ("select", "split", "shard")):
+        if not len(ids) or self.was_cut_when_read:
             return ids[:0]
-        return ids[~np.isin(ids, EventStore.open(self.data.path).labels([])["event_id"].to_numpy())]
+        return ids[~np.isin(ids, self.unselected()[0].event_id)]

@@ -27,10 +27,14 @@ def vectors(table: pa.Table, names: Iterable[str]) -> np.ndarray:
     return np.column_stack([numeric_column(table, name, len(table)) for name in names])
 
 
-def directions(table: pa.Table) -> np.ndarray:
-    """(rows, 3) unit vectors of travel, from `dir_x/y/z` or else from `zenith` and `azimuth`. NaN where unknown."""
+def directions(table: pa.Table, prefix: str = "") -> np.ndarray:
+    """(rows, 3) unit vectors of travel, from `dir_x/y/z` or else from `zenith` and `azimuth`. NaN where unknown.
+
+    With a `prefix`, such as "muon_", only the vector counts: readers leave other particles' angles as they find them.
+    """
+    names = [prefix + name for name in DIRECTION_LABELS]
     with np.errstate(invalid="ignore"):
-        if set(DIRECTION_LABELS) <= set(table.column_names):
-            direction = vectors(table, DIRECTION_LABELS)
+        if prefix or set(names) <= set(table.column_names):
+            direction = vectors(table, names)
             return direction / np.linalg.norm(direction, axis=1, keepdims=True)
         return travel_direction(*vectors(table, ANGLE_LABELS).T)

@@ -10,8 +10,8 @@ from scipy import stats
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from neptune.errors import NeptuneError
-from neptune.evaluation.joining import method_names
 from neptune.evaluation.metrics import evaluate
+from neptune.evaluation.predictions import method_names
 from neptune.evaluation.statistics import Estimate, Ranking, Selection, bootstrap
 from neptune.events import write_store
 

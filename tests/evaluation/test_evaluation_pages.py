@@ -80,7 +80,7 @@ def test_evaluation_page(visit, tmp_path):
     events = labelled_events(300, **{SCRIPT: np.arange(300.0)})
     table = calibrated_predictions(events).select(["event_id", "zenith", "azimuth", "angular_error_68", "score"])
     ours = evaluate(events, table, name=MARKUP, weights="weight")
-    broken = with_columns(table, status=[SCRIPT] * 300, **{SCRIPT: np.zeros(300)})
+    broken = with_columns(table, status=["ok", *[SCRIPT] * 299], **{SCRIPT: np.zeros(300)})
     with visit(write_report([ours, evaluate(events, broken, weights="weight")], tmp_path / "out")) as page:
         assert "weighted by 'weight'" in page.inner_text("header")
         assert MARKUP in page.locator("th").all_inner_texts()

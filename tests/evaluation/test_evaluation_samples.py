@@ -16,8 +16,10 @@ from neptune.evaluation.inspection.convention import check_directions
 from neptune.evaluation.inspection.survey import survey
 from neptune.evaluation.noise_rate import estimate_noise_rate
 from neptune.evaluation.summaries import hit_summaries
-from neptune.events import Detector, Events, write_store
+from neptune.events import Detector, Events, EventStore, write_store
+from neptune.events.columns import directions
 from neptune.events.detector import builtin_icecube
+from neptune.events.frames import arrival_angles
 from neptune.events.predictions import prediction_table
 from neptune.events.ragged import offsets_from_counts
 from neptune.readers import read_events
@@ -138,6 +140,41 @@ def test_a_flipped_convention_is_named(first, signs, fault):
         assert "contradict" in inspection.warnings()[0]
 
 
+@pytest.mark.parametrize("scramble", [np.degrees, np.negative, lambda azimuth: np.pi / 2 - azimuth])
+def test_a_scrambled_azimuth_never_agrees(first, scramble):
+    zenith, azimuth = arrival_angles(directions(first.labels))
+    events = replace(first, labels=pa.table({"zenith": zenith, "azimuth": scramble(azimuth)}))
+    assert inspect(events[:200]).direction.fault == "unrelated in azimuth"
+    assert inspect(events[:20]).direction.verdict != "agrees"
+
+
+def test_labels_of_other_events_do_not_agree_just_because_all_come_from_above():
+    true = np.random.default_rng(0).normal(size=(500, 3)) - [0, 0, 2]
+    true /= np.linalg.norm(true, axis=1, keepdims=True)
+    assert check_directions(true, true, true).verdict == "agrees"
+    shuffled = check_directions(np.roll(true, 1, axis=0), true, true)
+    assert shuffled.mean_cosine > 0.5 and shuffled.verdict == "inconclusive"
+
+
+def test_many_labels_are_read_in_few_passes(first, tmp_path, monkeypatch):
+    labels = pa.table({f"label_{number}": np.arange(9.0) + number for number in range(2000)})
+    store, reads = write_store(tmp_path / "store", [replace(first[:9], labels=labels)], {}), []
+    monkeypatch.setattr(EventStore, "labels", lambda *args, read=EventStore.labels: reads.append(1) or read(*args))
+    assert inspect(store).labels["label_1999"].quantiles == [1999, 2003, 2007]
+    assert len(reads) < 5
+
+
+def test_truth_never_tells_samples_apart(first):
+    """A simulation knows which hits are signal, and real data does not."""
+    data = replace(add_noise(first[:60], 600), labels=pa.table({}), extras={})
+    is_signal = (np.arange(len(data.t)) % 3 == 0).astype(np.float32)
+    simulation = replace(data, labels=first[:60].labels, extras={"is_signal": is_signal})
+    comparison = compare(simulation, data)
+    with_truth, without = (sample.survey for sample in comparison.samples)
+    np.testing.assert_equal(with_truth.summaries, without.summaries)
+    assert with_truth.noise_hz == without.noise_hz and not comparison.tests[SUMMARIES].differs
+
+
 def test_uninformative_hits_seldom_contradict_anything():
     vectors = np.random.default_rng(0).normal(size=(300, 3, 20, 3))
     vectors /= np.linalg.norm(vectors, axis=-1, keepdims=True)
@@ -238,14 +275,15 @@ def test_command_detects_names_and_measures_100_hz(first, second, tmp_path, cli,
 
 
 @pytest.mark.parametrize(
-    ("path", "wrong"),
+    ("path", "wrong", "verdict"),
     [
-        ("graphnet/prometheus_raw/22980001_photons.parquet", "origin"),
-        ("graphnet/sqlite/oscNext_genie_level7_v02_first_5_frames.db", "travel"),
+        ("graphnet/prometheus_raw/22980001_photons.parquet", "origin", "agrees"),
+        # Five events of a few GeV show their zenith, but not their azimuth.
+        ("graphnet/sqlite/oscNext_genie_level7_v02_first_5_frames.db", "travel", "inconclusive"),
     ],
 )
-def test_real_files_read_with_the_wrong_angles_are_flagged(shared, path, wrong):
-    assert inspect(read_events(shared / "data" / path)).direction.verdict == "agrees"
+def test_real_files_read_with_the_wrong_angles_are_flagged(shared, path, wrong, verdict):
+    assert inspect(read_events(shared / "data" / path)).direction.verdict == verdict
     assert "contradict the direction labels" in inspect(read_events(shared / "data" / path, angles=wrong)).warnings()[0]
 
 

@@ -1,6 +1,7 @@
 import json
 import shutil
 import statistics
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,14 @@ from neptune.evaluation.study.config import Method, Scenario, StudyOptions
 from neptune.evaluation.study.running import run_study
 from neptune.evaluation.study.samples import Samples
 from neptune.events import EventStore, write_store
+from neptune.events.columns import directions
 from neptune.events.frames import angle_between
-from neptune.events.selection import split_of
+from neptune.events.splits import split_of
+from neptune.fits.linefit import LineFitConfig, line_fit
 from neptune.models.checkpoint import load_model
+from neptune.outputs import claim
 from neptune.shifts.noise import add_noise
+from neptune.simulation import SimulationConfig, simulate
 from toy import toy_events
 
 RECIPES = Path(__file__).parents[2] / "simulate_noise"
@@ -131,6 +136,88 @@ def test_checkpoints_and_functions_are_only_stressed(study, data, tmp_path):
         assert mine.data.metrics["median_deg"].value == expected
         assert exact.data.metrics["median_deg"].value < 1e-3
     assert not list(tmp_path.glob("out/study-work/model-*"))
+
+
+def test_finished_methods_meet_all_events_and_their_ratio_has_an_error(tmp_path):
+    def frame(events):
+        return line_fit(events, config=careless).to_pandas()
+
+    careless = LineFitConfig(isolation_m=np.inf, causality_ns=np.inf)
+    store = write_store(tmp_path / "events", [toy_events(140)], {})
+    shifts = [Scenario(name="Noise", vary="noise_hz", strengths=[0, 300])]
+    same, noisy = run_study(options(store, tmp_path / "out", [], shifts=shifts), {"Mine": frame})
+    assert same.data.events == noisy.data.events == 140
+    assert (same.data_over_simulation.value, same.data_over_simulation.error) == (1, 0)
+
+    events = store.read()
+    clean, shifted = (
+        angle_between(directions(events.labels), directions(line_fit(version, config=careless)))
+        for version in (events, add_noise(events, 300, seed=2))
+    )
+    draws = np.random.default_rng(1).integers(140, size=(2000, 140))
+    ratios = np.median(shifted[draws], axis=1) / np.median(clean[draws], axis=1)
+    assert noisy.data_over_simulation.value == pytest.approx(np.median(shifted) / np.median(clean))
+    assert noisy.data_over_simulation.error == pytest.approx(ratios.std(), rel=0.25)
+
+
+def test_a_checkpoint_is_not_scored_on_what_it_was_trained_on(data, tmp_path, cli):
+    cli(
+        "finetune",
+        "--data",
+        data.path,
+        "--task",
+        "direction",
+        "--preset",
+        "tiny",
+        "--steps",
+        1,
+        "--out",
+        tmp_path / "m",
+    )
+    other = write_store(tmp_path / "other", [toy_events(30, seed=9)], {})
+    methods = [{"name": "Mine", "checkpoints": [str(tmp_path / "m")]}]
+    [seen], [unseen] = (run_study(options(store, tmp_path / "out", methods)) for store in (data, other))
+    assert (seen.data.events, unseen.data.events) == (np.sum(split_of(np.arange(200)) == "test"), 30)
+
+
+def simulated(out, role="test", **simulation):
+    settings = {"kind": "cascade", "min_energy": 1e3, "max_energy": 2e3, "trigger": "none", "workers": 1} | simulation
+    samples = Samples(StudyOptions(out=out, simulation=settings, labels=[5], shifts=[Scenario(name="None")]))
+    return settings, samples.sample(samples.domain("", {}, {}), role, 5, False)
+
+
+def test_the_test_sample_is_that_of_no_small_seed(tmp_path):
+    settings, sample = simulated(tmp_path)
+    energies = set(EventStore.open(sample.result()).read().label("energy"))
+    for seed in range(4):
+        assert energies.isdisjoint(next(simulate(SimulationConfig(**settings, events=5, seed=seed))).label("energy"))
+
+
+def test_simulation_files_are_known_by_content(tmp_path):
+    def names():
+        return simulated(tmp_path / "out", geometry=str(geometry), tables=str(tables))[1].path.name
+
+    (tables := tmp_path / "tables").mkdir()
+    (geometry := tmp_path / "array.csv").write_text("first")
+    (tables / "muon.npz").write_text("first")
+    seen = [names()]
+    for changed in (geometry, tables / "muon.npz"):
+        changed.write_text("second")
+        seen.append(names())
+    geometry = geometry.rename(tmp_path / "moved.csv")
+    assert len(set(seen)) == 3 and names() == seen[-1]
+
+
+def test_a_study_has_one_writer_and_spares_its_data(data, tmp_path):
+    with pytest.raises(NeptuneError, match="lies inside the input"):
+        run_study(options(data, data.path / "study", METHODS[-1:]))
+    with claim(tmp_path / "out"), ThreadPoolExecutor(1) as pool, pytest.raises(NeptuneError, match="Another command"):
+        pool.submit(run_study, options(data, tmp_path / "out", METHODS[-1:])).result()
+
+
+def test_a_plugins_shift_can_be_varied():
+    scenario = Scenario(name="S", shift={"custom": {"a": 1}}, vary="custom.b", strengths=[2])
+    assert scenario.at(2) == ({"custom": {"a": 1, "b": 2}}, {})
 
 
 def test_several_label_counts_and_classification(data, tmp_path):

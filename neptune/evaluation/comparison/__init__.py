@@ -9,13 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from neptune.errors import NeptuneError
+from neptune.evaluation import SAMPLED_EVENTS
 from neptune.evaluation.comparison.forest import FOLDS, ForestTest, assign_folds, forest_test
 from neptune.evaluation.dead_modules import module_names
 from neptune.evaluation.inspection import INCOMPLETE_DETECTOR
-from neptune.evaluation.inspection.survey import MAX_EVENTS, Survey, survey
+from neptune.evaluation.inspection.survey import Survey, survey
 from neptune.evaluation.metrics.tasks import output_columns
 from neptune.evaluation.statistics import Estimate, effective_size
 from neptune.evaluation.truth import Truth, chunks_of
+from neptune.evaluation.weights import Weights, event_weights, has_weights
+from neptune.evaluation.weights.fluxes import Flux
 from neptune.events import Events, EventStore
 from neptune.events.columns import numeric_column
 from neptune.models.tasks import Target
@@ -114,26 +117,34 @@ def compare(
     model: Model | None = None,
     names: Sequence[str] = ("first", "second"),
     weights: str | None = None,
-    max_events: int = MAX_EVENTS,
+    flux: str | float | Flux | None = None,
+    max_events: int = SAMPLED_EVENTS,
     seed: int = 0,
 ) -> Comparison:
     """Test whether two samples differ, and estimate each one's noise rate and dead modules.
 
     Args:
         model: Also test its outputs, if it has a task, and its embeddings.
-        weights: The label that weights events, in whichever sample has it. No other label is read.
+        weights: The label or expression that weights events, in whichever sample has it.
+        flux: Likewise; see `event_weights`. Labels serve for nothing but these weights.
         max_events: Of each sample, the forests see at most this many, drawn at random.
     """
     truths = [Truth(first), Truth(second)]
-    if weights is not None and not any(truth.knows(weights) for truth in truths):
-        raise NeptuneError(f"Neither {names[0]} nor {names[1]} has a label {weights!r}. Give another as --weights.")
+    can_weight = [has_weights(truth, weights) for truth in truths]
+    if (weights is not None or flux is not None) and not any(can_weight):
+        wanted = f"the labels of --weights {weights!r}" if weights else "a simulation's weights, as --flux needs"
+        raise NeptuneError(f"Neither {names[0]} nor {names[1]} has {wanted}. Give another label as --weights.")
     for truth, name in zip(truths, names, strict=True):
         if (count := min(len(truth), max_events)) < FEWEST_EVENTS:
             raise NeptuneError(
                 f"{name} gives {count} events, and the test needs {FEWEST_EVENTS}. Use more files, a looser --select "
                 "or a larger --max_events; `neptune inspect` takes any number."
             )
-    a, b = (_sample(truth, name, model, weights, max_events, seed) for truth, name in zip(truths, names, strict=True))
+    weighted = [
+        event_weights(truth, weights, flux) if has else event_weights(truth)
+        for truth, has in zip(truths, can_weight, strict=True)
+    ]
+    a, b = (_sample(*side, model, max_events, seed) for side in zip(truths, names, weighted, strict=True))
     folds = assign_folds(truths[0].event_id[a.survey.rows], truths[1].event_id[b.survey.rows], seed)
     is_second = np.arange(len(folds)) >= len(a.weights)
     with progress("Growing forests", FOLDS * len(a.features)) as advance:
@@ -155,11 +166,10 @@ def _joined(parts: Sequence[Mapping[str, np.ndarray]]) -> Features:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _sample(truth: Truth, name: str, model: Model | None, label: str | None, max_events: int, seed: int) -> Sample:
-    label = label if label is not None and truth.knows(label) else None
-    weights = truth.weights(label)
+def _sample(truth: Truth, name: str, weighted: Weights, model: Model | None, max_events: int, seed: int) -> Sample:
     sample = survey(truth, max_events, seed)
-    weights = weights[sample.rows]
+    weights = weighted.values[sample.rows]
+    label = f"{weighted.label} × {weighted.flux}" if weighted.flux else weighted.label
     if (size := effective_size(weights)) < FEWEST_EVENTS:
         raise NeptuneError(
             f"{name}: weighted by {label!r}, its events count for {size:.0f} unweighted ones, and the test needs "

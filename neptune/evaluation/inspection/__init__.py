@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,9 @@ import pyarrow.compute as pc
 
 from neptune.drawing.page import Table, print_summary
 from neptune.errors import NeptuneError
+from neptune.evaluation import SAMPLED_EVENTS
 from neptune.evaluation.inspection.convention import DirectionCheck, check_directions
-from neptune.evaluation.inspection.survey import MAX_EVENTS, Survey, survey
+from neptune.evaluation.inspection.survey import Survey, survey
 from neptune.evaluation.metrics.tasks import is_number
 from neptune.evaluation.summaries import TITLES
 from neptune.evaluation.truth import Truth
@@ -23,6 +25,7 @@ from neptune.readers.tables import listed
 
 JSON_NAME = "inspect.json"
 MAX_SHOWN = 100
+_CELLS_AT_ONCE = 2_000_000
 _SUMMARIES_IN_TABLE = ("num_hits", "num_modules", "num_strings", "total_charge", "duration")
 INCOMPLETE_DETECTOR = (
     "The detector was collected from the hits, so it lacks the modules that saw no light: dead ones cannot be found, "
@@ -120,7 +123,7 @@ class Inspection:
         }
 
 
-def inspect(data: Events | EventStore | Truth, max_events: int = MAX_EVENTS, seed: int = 0) -> Inspection:
+def inspect(data: Events | EventStore | Truth, max_events: int = SAMPLED_EVENTS, seed: int = 0) -> Inspection:
     """Summarise events, and check their direction labels against their hits."""
     sample = survey(data, max_events, seed)
     truth = sample.truth
@@ -130,13 +133,20 @@ def inspect(data: Events | EventStore | Truth, max_events: int = MAX_EVENTS, see
     check = check_directions(true, sample.line_direction, center - vectors(labels, VERTEX_LABELS))
     return Inspection(
         survey=sample,
-        labels={name: _label_column(truth.table([name]), name) for name in truth.label_names},
+        labels=dict(_label_columns(truth)),
         direction=None if np.isnan(true).all() else check,
     )
 
 
 def _brief(value: object) -> str:
     return listed([str(item) for item in value], 3) if isinstance(value, list) else str(value)
+
+
+def _label_columns(truth: Truth) -> Iterator[tuple[str, Column]]:
+    """Read many at a time, since each read parses the files' whole schema."""
+    for names in batched(truth.label_names, 1 + _CELLS_AT_ONCE // max(len(truth), 1)):
+        table = truth.table(names)
+        yield from ((name, _label_column(table.select([name]), name)) for name in names)
 
 
 def _label_column(table: pa.Table, name: str) -> Column:

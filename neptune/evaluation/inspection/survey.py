@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from neptune.evaluation import SAMPLED_EVENTS
 from neptune.evaluation.dead_modules import DeadModules, dead_from_occupancy, occupancy
 from neptune.evaluation.statistics import Estimate
 from neptune.evaluation.summaries import TITLES, hit_summaries
@@ -14,9 +15,6 @@ from neptune.events.frames import arrival_angles
 from neptune.fits.linefit import line_fit
 from neptune.progress import progress
 from neptune.shifts.noise_meter import NoiseMeter
-
-MAX_EVENTS = 10_000
-"""The default size of the sample that the costlier figures come from."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +40,7 @@ class Survey:
         return self.truth.data.detector
 
 
-def survey(data: Events | EventStore | Truth, max_events: int = MAX_EVENTS, seed: int = 0) -> Survey:
+def survey(data: Events | EventStore | Truth, max_events: int = SAMPLED_EVENTS, seed: int = 0) -> Survey:
     truth = data if isinstance(data, Truth) else Truth(data)
     detector = truth.data.detector
     rows = np.sort(np.random.default_rng(seed).choice(len(truth), min(len(truth), max_events), replace=False))

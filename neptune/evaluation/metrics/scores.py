@@ -164,6 +164,33 @@ class Classes(Scores):
         }
 
 
+@dataclass(frozen=True, kw_only=True)
+class Confusions(Scores):
+    """A choice among several classes. `true` and `predicted` are places in `names`."""
+
+    true: np.ndarray
+    predicted: np.ndarray
+    """One past the last class where the method failed."""
+    names: tuple[str, ...]
+
+    def statistic(self, *, brief: bool) -> Statistic:
+        right = self.true == self.predicted
+
+        def measure(weights: np.ndarray) -> dict[str, np.ndarray]:
+            values = {"accuracy": mean(right, weights)}
+            if not brief:
+                recalls = [mean(right[rows], weights[:, rows]) for rows in self.true == np.unique(self.true)[:, None]]
+                values["balanced_accuracy"] = np.nansum(recalls, axis=0) / np.isfinite(recalls).sum(axis=0)
+            return values
+
+        return measure
+
+    def curves(self, weights: np.ndarray) -> Curves:
+        shares = np.zeros((len(self.names), len(self.names) + 1))
+        np.add.at(shares, (self.true, self.predicted), weights / weights.sum())
+        return {"classes": np.array(self.names), "true_against_predicted": shares}
+
+
 def selection_curves(selection: Selection, weights: np.ndarray) -> Curves:
     """Points spread evenly along the ROC curve, with their precision."""
     recall, precision, false_rate = (curve[0] for curve in selection.curves(weights[None]))

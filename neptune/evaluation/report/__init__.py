@@ -3,16 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from neptune.drawing.page import Page as Page
-from neptune.drawing.page import Table as Table
 from neptune.drawing.page import print_summary
 from neptune.drawing.serializing import write_json
-from neptune.evaluation.metrics import Bin as Bin
 from neptune.evaluation.metrics import Evaluation
-from neptune.evaluation.metrics import axis_title as axis_title
 from neptune.evaluation.report.tables import describe, notes, task_names, task_tables
 from neptune.outputs import output_folder
-from neptune.readers.tables import listed as listed
 
 JSON_NAME = "evaluation.json"
 PAGE_NAME = "evaluation.html"

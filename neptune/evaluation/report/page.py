@@ -16,6 +16,8 @@ _EXPLANATIONS = {
     "Correlations are of the logarithms. Failed events widen the resolution.",
     "regression": "The resolution is half the 16–84% width of predicted − true, and the bias its median, both in the "
     "label's unit. Failed events widen the resolution.",
+    "classes": "Accuracy is the share of events that get their true class, and balanced accuracy the mean of that "
+    "share over the classes. A failed event counts as wrong.",
     "classification": "PR-AUC is the average precision. A failed event gets the lowest score.",
 }
 
@@ -41,6 +43,11 @@ def _figures(results: Sequence[Evaluation], task: str) -> Iterator[tuple[Figure,
         yield figures.selection_figure(results, task, "false_positive_rate", "recall"), "The ROC curve."
         if has_profile:
             yield figures.resolution_figure(results, task), "PR-AUC within each bin."
+    elif kind == "classes":
+        if has_profile:
+            yield figures.resolution_figure(results, task), "Accuracy within each bin."
+        for method in methods:
+            yield figures.confusion_figure(method, task), f"{method.name}: what each true class is taken for."
     elif kind in ("direction", "position"):
         if has_profile:
             yield figures.resolution_figure(results, task), f"Resolution. {bands}"

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from neptune.drawing.page import Table
-from neptune.evaluation.metrics import Bin, Evaluation, axis_title
+from neptune.evaluation.metrics.results import Bin, Evaluation, axis_title
+from neptune.evaluation.predictions import ANSWERED
 from neptune.readers.tables import listed
 
 _TITLES = {
@@ -23,11 +24,13 @@ _TITLES = {
     "positive_fraction": "PR-AUC of chance",
     "roc_auc": "ROC-AUC",
     "charge_roc_auc": "ROC-AUC of total charge alone",
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
     "coverage_68": "Coverage of the 68% interval",
     "pull_mean": "Pull: mean",
     "pull_std": "Pull: standard deviation",
 }
-_BY_DECADE = ("median_deg", "median_m", "resolution", "pr_auc", "coverage_68")
+_BY_DECADE = ("median_deg", "median_m", "resolution", "pr_auc", "accuracy", "coverage_68")
 _FIFTHS = ("smallest", "second", "third", "fourth", "largest")
 
 
@@ -36,21 +39,23 @@ def task_names(results: Sequence[Evaluation]) -> list[str]:
 
 
 def describe(results: Sequence[Evaluation]) -> str:
-    samples = dict.fromkeys(
-        f"{result.events:,} events of {result.data}, "
-        + (
-            f"weighted by {result.weights!r} (as precise as {result.effective_events:,.0f} unweighted events)"
-            if result.weights
-            else "unweighted"
-        )
-        for result in results
-    )
+    samples = dict.fromkeys(f"{result.events:,} events of {result.data}, {_weighting(result)}" for result in results)
     return f"{'; '.join(samples)}. Errors are one standard deviation of a bootstrap over events."
+
+
+def _weighting(result: Evaluation) -> str:
+    if not result.weights:
+        return "unweighted"
+    facts = [f"as precise as {result.effective_events:,.0f} unweighted events"]
+    facts += [f"{result.runs:,} runs count as one"] * (result.runs > 1)
+    facts += [] if result.rate_hz is None else [f"these events have a rate of {result.rate_hz:.3g} Hz"]
+    flux = f" times the flux {result.flux}" if result.flux else ""
+    return f"weighted by {result.weights!r}{flux} ({'; '.join(facts)})"
 
 
 def notes(results: Sequence[Evaluation]) -> Iterator[str]:
     for result in results:
-        if failures := [f"{count:,} {status}" for status, count in result.statuses.items() if status != "ok"]:
+        if failures := [f"{count:,} {status}" for status, count in result.statuses.items() if status not in ANSWERED]:
             yield f"{result.name}: failed events count against it: {listed(failures, 8)}."
         yield from (f"{result.name}: {note}" for note in result.notes)
 

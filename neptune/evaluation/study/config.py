@@ -11,12 +11,12 @@ from neptune.fits.config import Method as FitMethod
 from neptune.readers import ReadOptions
 from neptune.settings import from_values
 
-_MEDIUM = "medium."
+_MEDIUM, _CUSTOM = "medium.", "custom."
 _SET_BY_STUDY = {"data", "out", "task", "seed", "steps", "epochs", "batch_events", "batch_tokens", "pretrained"}
 _SET_BY_STUDY |= {"select", "split", "shard", "data_weights", "events", "particles", "unlabeled"}
 
 
-def checked[Settings](kind: type[Settings], given: Mapping[str, Any], name: str, **ours: Any) -> Settings:
+def settings_from[Settings](kind: type[Settings], given: Mapping[str, Any], name: str, **ours: Any) -> Settings:
     """A settings dataclass from a part of the study's file, called `name` in messages, and from the study's own."""
     if taken := given.keys() & _SET_BY_STUDY:
         raise NeptuneError(f"{name} sets {min(taken)}, which the study decides, to keep things equal. Leave it out.")
@@ -77,7 +77,7 @@ class Scenario:
     baseline: dict[str, Any] = field(default_factory=dict)
     """Options of `neptune shift` that make the simulation. The data does not inherit them."""
     vary: str | None = None
-    """The option that takes each of the strengths: one of `shift`, or medium.NAME."""
+    """The option that takes each of the strengths: one of `shift`, medium.NAME, or custom.NAME of a plugin."""
     strengths: list[int | float] = field(default_factory=list)
     """The values of that option."""
 
@@ -91,6 +91,9 @@ class Scenario:
             return self.shift, self.medium
         if self.vary.startswith(_MEDIUM):
             return self.shift, self.medium | {self.vary.removeprefix(_MEDIUM): strength}
+        if self.vary.startswith(_CUSTOM):
+            custom = self.shift.get("custom", {}) | {self.vary.removeprefix(_CUSTOM): strength}
+            return self.shift | {"custom": custom}, self.medium
         return self.shift | {self.vary: strength}, self.medium
 
 
@@ -105,7 +108,7 @@ class StudyOptions(ReadOptions):
     simulation: dict[str, Any] = field(default_factory=dict)
     """Options of `neptune simulate` that make the events, such as kind."""
     data: str | None = None
-    """Your own labelled events, in place of simulation. Their test split is scored."""
+    """Your own labelled events, in place of simulation. If any method trains on them, their test split is scored."""
     muons: str | None = None
     """The events that muon_share overlays. With simulation, bundles are simulated by default."""
     labels: list[int] = field(default_factory=lambda: [20_000])
@@ -127,7 +130,9 @@ class StudyOptions(ReadOptions):
     seed: int = 0
     """Of the events and their shifts, which all methods and trainings share."""
     weights: str | None = None
-    """A label that weights the test events."""
+    """A label or expression that weights the test events; see `neptune evaluate`."""
+    flux: str | float | None = None
+    """The flux with which simulated neutrinos are weighted."""
     cleaning: CleaningConfig = field(default_factory=CleaningConfig)
     methods: list[Method] = field(default_factory=list)
     """What to compare. Easiest in YAML."""

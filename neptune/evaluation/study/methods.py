@@ -1,24 +1,21 @@
 """From a study's methods to the functions that predict, trained where they need it."""
 
 import hashlib
-import os
 import shutil
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
-import pyarrow as pa
 import torch
 
+from neptune.caches import caches_in
 from neptune.errors import NeptuneError
-from neptune.evaluation.study.config import Method, checked
+from neptune.evaluation.study.config import Method, settings_from
 from neptune.evaluation.study.samples import Domain, Samples
 from neptune.evaluation.study.work import Work
 from neptune.events import Events
-from neptune.events.mapped import CACHE_VARIABLE
 from neptune.fits.config import LikelihoodConfig
 from neptune.fits.methods import fitter
 from neptune.models.checkpoint import load_model
@@ -29,7 +26,8 @@ from neptune.training.loop import FREE_ON_RESUME
 from neptune.training.pretraining import PretrainOptions, pretrain
 from neptune.training.setup import DEFAULT_PRESET
 
-Predict = Callable[[Events], pa.Table]
+Predict = Callable[[Events], Any]
+"""From events to their predictions: an Arrow table, a pandas frame or a dict of arrays."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,8 @@ class Run:
     """What its predictions depend on. None if that is unknown, so that its scores cannot be kept."""
     load: Callable[[], Predict]
     trainings: tuple[Work, ...] = ()
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    """How a finished model was trained."""
 
 
 def _loaded(name: str | Path) -> Predict:
@@ -52,7 +52,7 @@ def _checkpoint_run(name: str) -> Run:
     digest = hashlib.sha256(repr((model.backbone.config, model.targets)).encode())
     for weight in model.state_dict().values():
         digest.update(weight.numpy().tobytes())
-    return Run(digest.hexdigest(), partial(_loaded, name))
+    return Run(digest.hexdigest(), partial(_loaded, name), provenance=model.provenance)
 
 
 def fixed_runs(method: Method, function: Predict | None, simulation: Mapping[str, Any]) -> list[Run]:
@@ -63,7 +63,7 @@ def fixed_runs(method: Method, function: Predict | None, simulation: Mapping[str
         return [Run(None, lambda: function)]
     if method.fit:
         medium = {name: simulation[name] for name in ("tables", "efficiency") if name in simulation}
-        config = checked(LikelihoodConfig, medium | method.likelihood, f"The method {method.name!r}")
+        config = settings_from(LikelihoodConfig, medium | method.likelihood, f"The method {method.name!r}")
         return [Run([method.fit, asdict(replace(config, workers=None))], partial(fitter, method.fit, config))]
     return [_checkpoint_run(name) for name in method.checkpoints]
 
@@ -91,7 +91,7 @@ class Recipe:
     def _options(self, kind: type, values: dict[str, Any], **ours: Any) -> Any:
         # With overwrite, a stopped run still resumes, and starts again only if it cannot.
         ours |= {"data": "events", "out": "model", "batch_events": self.study.batch_events, "overwrite": True}
-        options: Any = checked(kind, values, f"The method {self.method.name!r}", **ours)
+        options: Any = settings_from(kind, values, f"The method {self.method.name!r}", **ours)
         return replace(options, augment=replace(options.augment, enabled=self.method.augment))
 
     def run(self, simulation: Domain, data: Domain, labels: int, seed: int) -> Run:
@@ -119,7 +119,7 @@ class Recipe:
             note(f"Training the {kind} of {self.method.name!r}, seed {options.seed}.")
             # Arrow copies of every shifted sample would otherwise pile up in the user's home.
             cache = path.with_name("arrow")
-            with patch.dict(os.environ, {CACHE_VARIABLE: str(cache)}):
+            with caches_in(cache):
                 train(replace(options, out=path, **paths))
             shutil.rmtree(cache, ignore_errors=True)
 

@@ -10,11 +10,13 @@ from matplotlib.ticker import NullFormatter
 from neptune.drawing.page import Page, Table
 from neptune.drawing.serializing import write_json
 from neptune.drawing.style import line_style, literal
-from neptune.evaluation.figures import axis_title, plain_log_ticks
+from neptune.evaluation.figures import plain_log_ticks
+from neptune.evaluation.metrics.results import axis_title
 from neptune.evaluation.metrics.scores import STATED_COVERAGE
+from neptune.evaluation.metrics.tasks import MAIN_METRICS
 from neptune.evaluation.plotting import GUIDE, finish, new_axes
 from neptune.evaluation.study.config import Scenario, StudyOptions
-from neptune.evaluation.study.results import MAIN_METRICS, OverSeeds, Row
+from neptune.evaluation.study.results import OverSeeds, Row
 from neptune.outputs import output_file
 
 FORMAT_VERSION = 1
@@ -123,10 +125,11 @@ def _page(options: StudyOptions, rows: Sequence[Row]) -> Page:
             f"Every trained method took {options.steps:,} steps of {options.batch_events:,} labelled events. "
             f"Seeds: {options.seeds}. Only an oracle saw labels of shifted events. Figures use the most labels."
         )
+    weighting = {name: value for name in ("weights", "flux") if (value := getattr(options, name)) is not None}
     page.text(
         "A value is the mean over seeds, with its standard error. The seeds share their events, so that error leaves "
         f"out the test sample's, which {RESULTS} gives too. A method with one run shows the test sample's instead. "
-        + (f"Events are weighted by {options.weights}." if options.weights else "Each event counts once.")
+        + (f"Events are weighted: {_described(weighting)}." if weighting else "Each event counts once.")
     )
     page.notes(["A worse model can have the better ratio of data to simulation. Read it beside the value on data."])
     methods = list(dict.fromkeys(row.method for row in rows))

@@ -9,15 +9,9 @@ import numpy as np
 
 from neptune.drawing.serializing import plain
 from neptune.evaluation.metrics import Evaluation
-from neptune.evaluation.statistics import Estimate
+from neptune.evaluation.metrics.tasks import MAIN_METRICS
+from neptune.evaluation.statistics import Estimate, spread
 
-MAIN_METRICS = {
-    "direction": ("median_deg", "median angular error [°]"),
-    "position": ("median_m", "median distance [m]"),
-    "energy": ("resolution", "resolution of predicted / true"),
-    "regression": ("resolution", "resolution of predicted − true"),
-    "classification": ("pr_auc", "PR-AUC"),
-}
 Scores = Mapping[str, Any]
 """One run's scores on one sample, by task, as JSON values."""
 
@@ -37,13 +31,6 @@ class OverSeeds(Estimate):
             error = values.std(ddof=1) / math.sqrt(len(values)) if len(values) > 1 else test_error
         return cls(float(values.mean()), float(error), values.tolist(), test_error)
 
-    def over(self, other: "OverSeeds") -> "OverSeeds":
-        """The ratio, seed by seed where both have as many."""
-        with np.errstate(all="ignore"):
-            return OverSeeds.of(
-                np.divide(self.seeds, other.seeds if len(other.seeds) == len(self.seeds) else other.value)
-            )
-
 
 @dataclass(frozen=True)
 class Summary:
@@ -56,6 +43,8 @@ class Summary:
     axis: str
     profile: list[tuple[float, OverSeeds]]
     """The main metric in bins of `axis`, with their centres."""
+    resamples: np.ndarray = field(repr=False, compare=False)
+    """(seeds, samples) the main metric in each bootstrap sample of the test events."""
 
     @classmethod
     def of(cls, runs: Sequence[Mapping[str, Any]]) -> "Summary":
@@ -66,7 +55,23 @@ class Summary:
         metrics = {name: pooled(runs, name) for name in first["metrics"] if all(name in r["metrics"] for r in runs)}
         bins = zip(*(run["profile"] for run in runs), strict=True)
         profile = [(math.sqrt(parts[0]["low"] * parts[0]["high"]), pooled(parts, main)) for parts in bins]
-        return cls(first["events"], float(np.mean([run["failed"] for run in runs])), metrics, first["axis"], profile)
+        resamples = np.array([run["resamples"] for run in runs], dtype=float)
+        return cls(
+            first["events"], float(np.mean([run["failed"] for run in runs])), metrics, first["axis"], profile, resamples
+        )
+
+    def over(self, other: "Summary", metric: str) -> OverSeeds:
+        """The ratio of the main metric, seed by seed where both have as many.
+
+        Both were resampled alike, so whatever their test events share cancels in the ratio's error.
+        """
+        ours, theirs = self.metrics[metric], other.metrics[metric]
+        is_paired = len(ours.seeds) == len(theirs.seeds)
+        with np.errstate(all="ignore"):
+            ratios = np.divide(ours.seeds, theirs.seeds if is_paired else theirs.value)
+            samples = min(self.resamples.shape[1], other.resamples.shape[1])
+            below = other.resamples if is_paired else other.resamples.mean(axis=0, keepdims=True)
+            return OverSeeds.of(ratios, spread((self.resamples[:, :samples] / below[:, :samples]).mean(axis=0)))
 
 
 @dataclass(kw_only=True)
@@ -90,7 +95,7 @@ class Row:
 
 
 def scores_of(evaluation: Evaluation) -> Scores:
-    kept = ("kind", "events", "failed", "metrics", "axis", "profile")
+    kept = ("kind", "events", "failed", "metrics", "axis", "profile", "resamples")
     return {task: {key: plain(getattr(result, key)) for key in kept} for task, result in evaluation.tasks.items()}
 
 
@@ -101,7 +106,7 @@ def rows_of(on_simulation: Sequence[Scores], on_data: Sequence[Scores], **names:
         if all(task in run for run in (*on_simulation, *on_data)):
             simulation, data = (Summary.of([run[task] for run in runs]) for runs in (on_simulation, on_data))
             metric = MAIN_METRICS[first["kind"]][0]
-            ratio = data.metrics[metric].over(simulation.metrics[metric])
+            ratio = data.over(simulation, metric)
             found = {"task": task, "kind": first["kind"], "metric": metric, "simulation": simulation, "data": data}
             rows.append(Row(**found, data_over_simulation=ratio, **names))
     return rows
@@ -113,4 +118,4 @@ def compare_with_oracle(rows: Sequence[Row], oracle: str) -> None:
     most = max((row.labels or 0 for row in references.values()), default=0)
     for row in rows:
         if (reference := references.get((row.task, row.shift, row.strength, row.labels or most))) is not None:
-            row.data_over_oracle = row.data.metrics[row.metric].over(reference.data.metrics[row.metric])
+            row.data_over_oracle = row.data.over(reference.data, row.metric)

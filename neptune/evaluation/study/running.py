@@ -10,15 +10,17 @@ import pyarrow as pa
 from neptune.drawing.serializing import write_json
 from neptune.errors import NeptuneError
 from neptune.evaluation.metrics import evaluate
+from neptune.evaluation.predictions import joined
 from neptune.evaluation.study.config import Method, StudyOptions
 from neptune.evaluation.study.methods import Predict, Recipe, Run, fixed_runs
 from neptune.evaluation.study.report import write_report
 from neptune.evaluation.study.results import Row, Scores, compare_with_oracle, rows_of, scores_of
 from neptune.evaluation.study.samples import Samples
 from neptune.evaluation.study.work import WORK_FOLDER, Work
-from neptune.events import EventStore
-from neptune.outputs import check_folder, output_file
+from neptune.events import Events, EventStore
+from neptune.outputs import check_folder, claim, input_paths, output_file
 from neptune.progress import note
+from neptune.readers.hit_table import as_table
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,10 @@ def _plan(options: StudyOptions, functions: Mapping[str, Predict]) -> Iterator[_
     samples = Samples(options)
     fixed = {method.name: fixed_runs(method, functions.get(method.name), options.simulation) for method in methods}
     recipes = {method.name: Recipe(method, samples) for method in methods if not fixed[method.name]}
+    if not recipes and not any(samples.may_have_trained(run.provenance) for runs in fixed.values() for run in runs):
+        samples.test_on_all()
+    elif options.data is not None:
+        note(f"Only the test split of {options.data} is scored, since a method is trained on the rest.")
     for scenario in options.shifts:
         simulation = samples.domain(f"The simulation of {scenario.name!r}", scenario.baseline, {})
         strengths: list[float | None] = [*sorted(scenario.strengths)] or [None]
@@ -57,21 +63,26 @@ def _plan(options: StudyOptions, functions: Mapping[str, Predict]) -> Iterator[_
                     yield _Case(scenario.name, strength, method.name, labels, runs, *tests)
 
 
+def _answers(method: str, predict: Predict, events: Events) -> pa.Table:
+    answers = predict(events)
+    return answers if isinstance(answers, pa.Table) else as_table(answers, f"What the method {method!r} returns")
+
+
 def _scores(options: StudyOptions, method: str, run: Run, test: Work) -> Scores:
     def measured() -> Scores:
         predict, store = run.load(), EventStore.open(test.result())
-        predictions = pa.concat_tables(map(predict, store.chunks()))
-        return scores_of(evaluate(store, predictions, name=method, weights=options.weights))
+        predictions = joined([_answers(method, predict, chunk) for chunk in store.chunks()])
+        return scores_of(evaluate(store, predictions, name=method, weights=options.weights, flux=options.flux))
 
     def make(path: Path) -> None:
         scores = measured()
         with output_file(path) as staged:
-            write_json(staged, scores)
+            write_json(staged, {"tasks": scores})
 
     if run.identity is None:
         return measured()
-    work = Work.named(options.out, "scores", [run.identity, test, options.weights], make)
-    return json.loads(work.result().read_text(encoding="utf-8"))
+    work = Work.named(options.out, "scores", [run.identity, test, options.weights, options.flux], make)
+    return json.loads(work.result().read_text(encoding="utf-8"))["tasks"]
 
 
 def run_study(options: StudyOptions, functions: Mapping[str, Predict] | None = None) -> list[Row]:
@@ -80,8 +91,12 @@ def run_study(options: StudyOptions, functions: Mapping[str, Predict] | None = N
     Args:
         functions: Your own methods by name, each from events to a table of predictions. They run anew every time.
     """
-    check_folder(options.out, True, WORK_FOLDER)
-    cases = list(_plan(options, functions or {}))
+    with claim(options.out, input_paths(options)):
+        check_folder(options.out, True, WORK_FOLDER)
+        return _run(options, list(_plan(options, functions or {})))
+
+
+def _run(options: StudyOptions, cases: list[_Case]) -> list[Row]:
     trainings = {work.path for case in cases for run in case.runs for work in run.trainings}
     note(f"Trainings: {len(trainings):,}, of which {sum(path.exists() for path in trainings):,} are finished.")
     if options.dry_run:

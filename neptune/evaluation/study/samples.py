@@ -1,7 +1,9 @@
 """A study's events: labelled, unlabelled and test samples that share no event, in each domain."""
 
 import hashlib
+import json
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -12,10 +14,10 @@ import pyarrow as pa
 
 from neptune.errors import NeptuneError
 from neptune.evaluation.study.cleaning import clean_hits
-from neptune.evaluation.study.config import StudyOptions, checked
+from neptune.evaluation.study.config import StudyOptions, settings_from
 from neptune.evaluation.study.work import Work
 from neptune.events import Events, EventStore, write_store
-from neptune.events.selection import split_of
+from neptune.events.splits import SPLITS
 from neptune.progress import progress
 from neptune.readers import ReadOptions, open_data
 from neptune.shifts.compose import read_muons, shifted_chunks
@@ -44,16 +46,13 @@ class Domain:
     """None for the user's own events."""
 
 
-def _fingerprint(store: EventStore) -> str:
-    digest = hashlib.sha256(store.rows.tobytes() + repr(store.detector.to_json() | {"name": ""}).encode())
-    for shard in store.shards:
-        with shard.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
+def _simulation_seed(seed: int, purpose: str) -> int:
+    """One of 96 bits, so that no model that was trained on `simulate --seed N` has seen the study's events."""
+    return int.from_bytes(hashlib.sha256(f"study {purpose} {seed}".encode()).digest()[:12]) | 1 << 95
 
 
 def _is_test(store: EventStore) -> np.ndarray:
-    return split_of(store.labels(())["event_id"].to_numpy()) == "test"
+    return store.splits() == SPLITS.index("test")
 
 
 class Samples:
@@ -64,16 +63,30 @@ class Samples:
         self._muons = None if options.muons is None else open_data(options.muons, reading)
         self._simulation = None
         if options.simulation:
-            self._simulation = checked(SimulationConfig, options.simulation, "simulation", events=1)
-        self._own_key, self._muons_key = (None if s is None else _fingerprint(s) for s in (self._own, self._muons))
+            self._simulation = settings_from(SimulationConfig, options.simulation, "simulation", events=1)
+        self._own_key, self._muons_key = (None if s is None else s.fingerprint for s in (self._own, self._muons))
         self._own_test = np.zeros(0, dtype=bool) if self._own is None else _is_test(self._own)
 
+    def may_have_trained(self, provenance: Mapping[str, Any]) -> bool:
+        """Whether a checkpoint's record names the user's events, by content or name, or any study's sample."""
+        if self._own is None:
+            return False
+        record = json.dumps(provenance)
+        names = (self._own.whole().fingerprint, json.dumps(Path(str(self.options.data)).absolute().name))
+        return any(name in record for name in names) or re.search(r'labelled-[0-9a-f]{16}"', record) is not None
+
+    def test_on_all(self) -> None:
+        """Score all the user's events, since no method has seen any."""
+        self._own_test = np.ones_like(self._own_test)
+
     def domain(self, name: str, shift: Mapping[str, Any], medium: Mapping[str, Any]) -> Domain:
-        config = checked(ShiftConfig, shift, name) if shift else ShiftConfig()
+        config = settings_from(ShiftConfig, shift, name) if shift else ShiftConfig()
         if self._simulation is not None and not medium:
             return Domain(config, self._simulation)
         if self._own is None:
-            return Domain(config, checked(SimulationConfig, {**self.options.simulation, **medium}, name, events=1))
+            return Domain(
+                config, settings_from(SimulationConfig, {**self.options.simulation, **medium}, name, events=1)
+            )
         if medium:
             raise NeptuneError(f"{name} changes the medium, which needs a new simulation. Use simulation, not data.")
         if config.muon_share and self._muons is None:
@@ -89,7 +102,7 @@ class Samples:
         bundles = None
         if shift.muon_share and self._muons is None and domain.simulation is not None:
             bundles = self._simulated(
-                replace(domain.simulation, **_BUNDLE_SETTINGS, events=_BUNDLES, seed=seed + 2**32)
+                replace(domain.simulation, **_BUNDLE_SETTINGS, events=_BUNDLES, seed=_simulation_seed(seed, "bundles"))
             )
 
         def make(path: Path) -> None:
@@ -110,11 +123,11 @@ class Samples:
         """What identifies the unshifted events, and the function that opens them."""
         if domain.simulation is None:
             own = self._own_events(role, count)
-            return [self._own_key, int(own.rows[0])], lambda: own
+            return [self._own_key, hashlib.sha256(own.rows.tobytes()).hexdigest()], lambda: own
         # Training never reads a store's test split, so a ninth more is simulated, and some to spare.
         total = max(self.options.labels) if role == "labelled" else count
         events = total if role == "test" else math.ceil(total / 0.9 + 3 * math.sqrt(total))
-        simulated = self._simulated(replace(domain.simulation, events=events, seed=seed))
+        simulated = self._simulated(replace(domain.simulation, events=events, seed=_simulation_seed(seed, "events")))
 
         def opened() -> EventStore:
             store = EventStore.open(simulated.result())
@@ -138,4 +151,9 @@ class Samples:
             with progress("Simulating", config.events) as advance:
                 write_store(path, Simulation(config).chunks(advance), {"command": "simulate", **asdict(config)})
 
-        return Work.named(self.options.out, "simulated", asdict(replace(config, workers=None)), make)
+        # As paths, the options that may name a file stand for its content.
+        settings = {
+            name: Path(value) if isinstance(value, str) and name in ("geometry", "sensors") else value
+            for name, value in asdict(replace(config, workers=None)).items()
+        }
+        return Work.named(self.options.out, "simulated", settings, make)
