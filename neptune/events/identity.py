@@ -20,16 +20,20 @@ CHECKSUM = "source_checksum"
 """The column of predictions that says which event each row was made for."""
 _INTERACTION = ("energy", "vertex_x", "vertex_y", "vertex_z")
 _TRUTH = (*DIRECTION_LABELS, *_INTERACTION)
+_PIECE_HITS = 1 << 14
+"""So many hits stay in the processor's cache."""
 _HALF_BITS = 24
 """A checksum has so many bits for the truth and for the hits, which makes at most the 15 digits of a spreadsheet."""
 
 
 def _hit_hashes(events: Events) -> np.ndarray:
     bits = np.zeros(len(events.t), dtype=np.uint32)
-    for column in (events.x, events.y, events.z, events.t, events.charge):
-        bits ^= (column + np.float32(0)).view(np.uint32)  # Adding zero turns -0 into 0.
-        bits *= np.uint32(0x9E3779B1)
-        bits ^= bits >> np.uint32(15)
+    for start in range(0, len(bits), _PIECE_HITS):
+        piece = bits[rows := slice(start, start + _PIECE_HITS)]
+        for column in (events.x, events.y, events.z, events.t, events.charge):
+            piece ^= (column[rows] + np.float32(0)).view(np.uint32)  # Adding zero turns -0 into 0.
+            piece *= np.uint32(0x9E3779B1)
+            piece ^= piece >> np.uint32(15)
     return splitmix64(reduce_events(np.add, bits, events.offsets).astype(np.uint64), 0)
 
 

@@ -16,6 +16,7 @@ from neptune.errors import NeptuneError
 
 _FILE_NAMES = "source_file"
 """The one label that changes when an input is renamed."""
+_PIECE_BYTES = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -37,20 +38,27 @@ class Checksums:
             for group in range(metadata.num_row_groups):
                 parts.append({is_hits: xxh3_64() for is_hits in (True, False)})
                 for is_hits, part in parts[-1].items():
-                    for name, chunk in _column_chunks(file, metadata.row_group(group), is_hits):
-                        part.update(chunk)
-                        if name != _FILE_NAMES:
-                            content.update(name.encode() + xxh3_64(chunk).digest())
+                    for column in _columns(metadata.row_group(group), is_hits):
+                        _hash_column(file, column, part, own := xxh3_64())
+                        if column.path_in_schema != _FILE_NAMES:
+                            content.update(column.path_in_schema.encode() + own.digest())
             hits, labels = ([part[is_hits].hexdigest() for part in parts] for is_hits in (True, False))
             return cls(_footer_checksum(file), hits, labels, content.hexdigest())
 
 
-def _column_chunks(file: BinaryIO, group: pq.RowGroupMetaData, lists: bool) -> Iterator[tuple[str, bytes]]:
-    """The names and stored bytes of either the columns that hold lists, or of the others."""
-    for column in map(group.column, range(group.num_columns)):
-        if column.path_in_schema.endswith(".list.element") == lists:
-            file.seek(column.dictionary_page_offset if column.has_dictionary_page else column.data_page_offset)
-            yield column.path_in_schema, file.read(column.total_compressed_size)
+def _columns(group: pq.RowGroupMetaData, lists: bool) -> list[pq.ColumnChunkMetaData]:
+    """Either the columns that hold lists, or the others."""
+    columns = map(group.column, range(group.num_columns))
+    return [column for column in columns if column.path_in_schema.endswith(".list.element") == lists]
+
+
+def _hash_column(file: BinaryIO, column: pq.ColumnChunkMetaData, *hashes: xxh3_64) -> None:
+    """Feed the column's stored bytes to each hash, in pieces that stay in the processor's cache."""
+    file.seek(column.dictionary_page_offset if column.has_dictionary_page else column.data_page_offset)
+    for left in range(column.total_compressed_size, 0, -_PIECE_BYTES):
+        piece = file.read(min(left, _PIECE_BYTES))
+        for digest in hashes:
+            digest.update(piece)
 
 
 def _footer_checksum(file: BinaryIO) -> str:
@@ -128,8 +136,8 @@ class Shard:
 
 def _verify(file: BinaryIO, group: pq.RowGroupMetaData, lists: bool, expected: str) -> None:
     found = xxh3_64()
-    for _, chunk in _column_chunks(file, group, lists):
-        found.update(chunk)
+    for column in _columns(group, lists):
+        _hash_column(file, column, found)
     if found.hexdigest() != expected:
         raise ValueError(f"the checksum of its {'hits' if lists else 'labels'} differs from what was written")
 

@@ -20,13 +20,15 @@ from neptune.events.ragged import offsets_from_counts
 from neptune.events.selection import Selection
 from neptune.events.splits import SPLIT_KEY, keys_of_ids
 from neptune.progress import note, progress
-from neptune.readers.grouping import aligned
-from neptune.readers.labels import LABEL_NAMES, as_arrow, standard_labels
+from neptune.readers.checks import check_events
+from neptune.readers.clock import in_our_units
+from neptune.readers.labels import LABEL_NAMES
 from neptune.readers.options import ReadOptions
+from neptune.readers.runs import RUN_LABEL
 from neptune.readers.sensors import SensorTable
-from neptune.readers.source import Batch, Columns, Input, Job
+from neptune.readers.source import Batch, Input, Job
 from neptune.readers.stores import file_mark
-from neptune.readers.tables import event_ids
+from neptune.readers.truth import event_labels
 
 IDS_PER_FILE = 10**9
 """Where the files' own ids cannot serve, event n of file k, which counts from 1, gets k * IDS_PER_FILE + n."""
@@ -115,7 +117,8 @@ class Conversion:
         try:
             return self._pass(consume, renumber=False)
         except _OwnIdsFailError:
-            if self._job.truth is not None and not self._is_one_file and self._truth_is_ambiguous:
+            by_id_alone = self._job.truth is not None and RUN_LABEL not in self._job.truth.column_names
+            if by_id_alone and not self._is_one_file and self._truth_is_ambiguous:
                 raise NeptuneError(
                     f"Event ids repeat across the inputs, so {self._job.options.truth} cannot say which event a row "
                     "describes. Convert each file with its own --truth, then give the stores together."
@@ -130,7 +133,7 @@ class Conversion:
         for number, source in self._inputs:
             start = 0
             for batch in source.read(self._job):
-                yield number, source, start, batch
+                yield number, source, start, in_our_units(batch, source.name, self._job)
                 start += len(batch.counts)
 
     def _see(self, seen: _SeenIds, ids: np.ndarray | None, check_now: bool) -> None:
@@ -175,6 +178,7 @@ class Conversion:
                 self._see(seen, batch.ids, check_now=number <= self._inputs[0][0] + 1 and not start)
             ids = number * IDS_PER_FILE + places if renumber else own_ids
             events = self._events(batch, source.name, ids, own_ids, sensors)
+            check_events(events, batch, source.name, job)
             if renumber or batch.ids is None:
                 events = _with_split_keys(events, self._split_keys(events, batch, source.name))
             if len(events) and not total:
@@ -211,7 +215,10 @@ class Conversion:
         if batch.ids is not None:
             return keys_of_ids(batch.ids)
         if self._job.truth is not None:  # The user's labels come and go, and must not move an event.
-            labels = standard_labels(batch.truth, {}, "auto", batch.angles, source) if batch.truth else {}
+            options = self._job.options
+            own = {ours: theirs for ours, theirs in options.column_map().items() if theirs in batch.truth}
+            job = replace(self._job, truth=None, options=replace(options, columns=own))
+            labels, _ = event_labels(batch, events.event_id, source, job)
             events = replace(events, labels=pa.table(labels))
         return content_keys(events)
 
@@ -225,7 +232,8 @@ class Conversion:
             event = own_ids[np.searchsorted(offsets, is_negative.argmax(), "right") - 1]
             raise NeptuneError(f"{source}: event {event} has a hit of negative charge. Fix or remove such hits.")
         sensor = sensors.locate(batch, source)
-        labels = self._labels(batch, source, own_ids)
+        labels, found = event_labels(batch, own_ids, source, self._job)
+        self._with_truth += found
         if f"{SOURCE_PREFIX}file" not in labels or not batch.is_standard:
             labels[f"{SOURCE_PREFIX}file"] = pa.repeat(self._short_names[source], len(ids))
             labels[f"{SOURCE_PREFIX}event_id"] = pa.array(own_ids)
@@ -243,21 +251,3 @@ class Conversion:
             source=source,
         )
         return replace(events, labels=pa.table({f"file_{k}" if k in taken else k: v for k, v in labels.items()}))
-
-    def _labels(self, batch: Batch, source: str, own_ids: np.ndarray) -> Columns:
-        options, table = self._job.options, self._job.truth
-        truth, is_standard, default = dict(batch.truth), batch.is_standard, batch.angles
-        if table is not None:
-            if (table_ids := self._job.cache.get("truth ids")) is None:
-                table_ids = self._job.cache["truth ids"] = event_ids(table, "event_id", source)
-            rows = aligned(table, table_ids, own_ids)
-            self._with_truth += len(rows) - rows["event_id"].null_count
-            users = {name: rows[name] for name in rows.column_names if name != "event_id"}
-            # Each side has its own convention, so each is converted before the user's replace the file's.
-            mapping = {ours: theirs for ours, theirs in options.column_map().items() if theirs not in truth}
-            users = standard_labels(users, mapping, options.angles, "origin", options.truth or "The truth table")
-            mapping = {ours: theirs for ours, theirs in options.column_map().items() if theirs in truth}
-            return (truth if is_standard else standard_labels(truth, mapping, "auto", default, source)) | users
-        if is_standard:
-            return {name: as_arrow(column) for name, column in truth.items()}
-        return standard_labels(truth, options.column_map(), options.angles, default, source) if len(own_ids) else {}

@@ -31,6 +31,7 @@ from neptune.readers.options import ReadOptions
 from neptune.readers.source import Input, Job
 from neptune.readers.stores import store_inputs, without_conversions
 from neptune.readers.tables import PARQUET_MAGIC, column_names, event_ids, first_bytes, is_filler, open_table, spelled
+from neptune.readers.truth import index_truth
 
 Paths = str | Path | Sequence[str | Path]
 _SOURCE_IDS = ("source_file", "source_event_id")
@@ -125,7 +126,7 @@ def read_events(data: Any, *, geometry: Any = None, truth: Any = None, **options
     if isinstance(geometry, Detector):
         job.geometry = Geometry(detector=geometry, has_medium=True)
     if "truth" in objects:
-        job.truth = _truth_by_id(as_table(truth, "truth"), settings.column_map(), "truth")
+        job.truth = index_truth(as_table(truth, "truth"), settings.column_map(), "truth")
     return _conversion(inputs, job, selection).run(lambda chunks: Events.concatenate(list(chunks)))
 
 
@@ -220,19 +221,8 @@ def _job(options: ReadOptions) -> Job:
         mapping = options.column_map()
         file = open_table(Path(options.truth), {*ID_COLUMNS, *KNOWN_LABELS, *map(spelled, mapping.values())})
         if not kaggle.is_meta(file.names):  # That one is too large to hold, and its reader searches it.
-            job.truth = _truth_by_id(file.read(), mapping, options.truth)
+            job.truth = index_truth(file.read(), mapping, options.truth)
     return job
-
-
-def _truth_by_id(table: pa.Table, mapping: Mapping[str, str], source: str) -> pa.Table:
-    names = table.column_names
-    name = find_column(names, "event_id", ID_COLUMNS, mapping) or id_column(names, {}, source)
-    ids = event_ids(table, name, source)
-    order = np.argsort(ids, kind="stable")
-    if (is_repeat := (ids := ids[order])[1:] == ids[:-1]).any():
-        raise NeptuneError(f"{source} has several rows for event {ids[is_repeat.argmax()]}. Keep one row per event.")
-    others = [other for other in names if other not in (name, "event_id")]
-    return pa.table({"event_id": ids} | {other: table[other].take(order) for other in others})
 
 
 def _selection(options: ReadOptions, ids: Any = None) -> Selection:
