@@ -36,10 +36,10 @@ def in_our_units(batch: Batch, source: str, job: Job) -> Batch:
     hits["t"] = time.astype(np.float64, copy=False) if factor == 1 else time * np.float64(factor)
     if units.get("position", 1) != 1:
         hits |= {axis: hits[axis] * units["position"] for axis in "xyz" if axis in hits}
-    return _with_offsets(replace(batch, hits=hits, truth=truth), source, job)
+    return with_offsets(replace(batch, hits=hits, truth=truth), source, job)
 
 
-def _with_offsets(batch: Batch, source: str, job: Job) -> Batch:
+def with_offsets(batch: Batch, source: str, job: Job, is_raw: bool = False) -> Batch:
     """KM3NeT's raw times lack each PMT's offset, and a table does not say whether it holds raw ones."""
     choice, geometry = job.options.times, job.geometry
     if batch.is_calibrated or choice == "keep" or not len(batch.hits["t"]):
@@ -50,14 +50,14 @@ def _with_offsets(batch: Batch, source: str, job: Job) -> Batch:
         return batch
     if not geometry.time_offsets.any():
         return batch
-    rows = SensorTable(geometry, job.options.medium).locate(batch, source)
-    offsets = geometry.time_offsets[rows]
+    rows = SensorTable(geometry, geometry.detector.medium).locate(batch, source)
+    offsets, positions = geometry.time_offsets[rows], geometry.detector.positions[rows[:_SAMPLE_HITS]]
     if (key := ("raw times", source)) not in job.cache:
-        job.cache[key] = choice == "add-offsets" or _is_raw(batch, offsets, geometry.detector.positions[rows], source)
+        job.cache[key] = is_raw or choice == "add-offsets" or _is_raw(batch, offsets, positions, source)
     if not job.cache[key]:
         return batch
     job.say(source, f"adding the time offsets of {geometry.detector.name} to its raw times.")
-    return replace(batch, hits=batch.hits | {"t": batch.hits["t"] + offsets})
+    return replace(batch, hits=batch.hits | {"t": batch.hits["t"] + offsets}, is_calibrated=True)
 
 
 def _is_raw(batch: Batch, offsets: np.ndarray, positions: np.ndarray, source: str) -> bool:

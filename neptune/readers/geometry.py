@@ -35,6 +35,7 @@ from neptune.readers.tables import (
     PARQUET_MAGIC,
     first_bytes,
     integers,
+    is_i3,
     is_numeric,
     listed,
     numbers,
@@ -90,6 +91,11 @@ def open_geometry(path: Path, medium: str | None = None) -> Geometry:
         )
     head = first_bytes(path, 1 << 16)
     if not head.startswith(PARQUET_MAGIC):
+        if is_i3(path, head):
+            raise NeptuneError(
+                f"{path} is an .i3 file, which only IceCube's IceTray can read. Give GraphNeT's geometry table or "
+                "Prometheus's icecube.geo, or write the modules of this one as a table of string, om, x, y and z."
+            )
         if detx.is_binary(head) or path.suffix == ".datx":
             return _km3net_geometry(path, detx.read_binary(path), medium)
         if re.search(rb"(?i)###\s*Modules\s*###", head) or path.suffix == ".geo":

@@ -1,8 +1,7 @@
 """GraphNeT's tables, in SQLite or in folders of Parquet: pulse series, and labels, joined on event_no."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -10,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from neptune.errors import NeptuneError
-from neptune.readers.grouping import aligned
+from neptune.readers.grouping import Census, aligned
 from neptune.readers.hit_columns import ID_COLUMNS, KNOWN_COLUMNS, find_column, holds_hits
-from neptune.readers.hit_table import HitTable
+from neptune.readers.hit_table import HitTable, first_of_event
 from neptune.readers.labels import KNOWN_LABELS, without_padding
 from neptune.readers.source import Batch, Columns, Job, NotEventsError
 from neptune.readers.tables import event_ids, is_filler, listed, open_table
@@ -21,6 +20,9 @@ NUBENCH_SERIES = ("merged_photons", "pulses_no_noise")
 """NuBench keeps its training events in the first and its test events in the second."""
 USUAL_SERIES = ("SRTInIcePulses", "SplitInIcePulses", "photons", "total", "full_pulse_map")
 _USUAL_TRUTH = ("truth", "mc_truth")
+_DATE = "event_time"
+"""In a table of pulses, the event's modified Julian date."""
+_MJD_RANGE = (40_000, 100_000)
 
 
 class Tables(Protocol):
@@ -105,44 +107,80 @@ def choose_truth(source: str, columns: Mapping[str, Sequence[str]], job: Job) ->
 def add_labels(truth: Columns, table: str, columns: Columns, is_truth: bool) -> None:
     """Join a table's labels. Those of a reconstruction get its name in front, so that none passes for the truth."""
     for name, column in without_padding(columns).items():
-        is_taken = name in truth or (not is_truth and name != "weight" and name.lower() in KNOWN_LABELS)
+        is_taken = name in truth or (not is_truth and name not in ("weight", "mjd") and name.lower() in KNOWN_LABELS)
         if not is_filler(name):
             truth[f"{table}_{name}" if is_taken else name] = column
 
 
+def _hit_table(tables: Tables, names: Sequence[str], mapping: Mapping[str, str]) -> HitTable:
+    """One table with the rows of all these series, and the columns that they share."""
+    columns = [column for column in tables.columns[names[0]] if all(column in tables.columns[name] for name in names)]
+    own_id = {"event_id": "event_no"} if "event_no" in columns else {}
+
+    def scan(wanted: Sequence[str]) -> Iterator[pa.Table]:
+        for name in names:
+            yield from tables.scan(name, wanted)
+
+    return HitTable.open(scan, columns, own_id | dict(mapping), tables.source)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """Which tables to read. Build it with `of`."""
+
+    hit_tables: list[HitTable]
+    """An event comes from the first that has it."""
+    censuses: list[Census]
+    label_ids: dict[str, str]
+    """The tables of labels, the truth first, each with the name of its event id."""
+    truth_table: str | None
+    is_nubench: bool
+
+    @classmethod
+    def of(cls, tables: Tables, job: Job) -> "_Plan":
+        source, mapping = tables.source, job.options.column_map()
+        series, label_ids = sort_tables(tables, mapping)
+        truth_table = choose_truth(source, {table: tables.columns[table] for table in label_ids}, job)
+        label_ids = dict(sorted(label_ids.items(), key=lambda item: (item[0] != truth_table, item[0])))
+        if job.options.pulses is None and set(NUBENCH_SERIES) <= set(series):
+            first, second = NUBENCH_SERIES
+            job.say(source, f"reading {first}, and {second} for the events that it lacks; choose with --pulses.")
+            job.record_pulses(f"{first} or {second}")
+            chosen = [[first], [second]]
+        else:
+            chosen = [job.choose_pulses(source, series, USUAL_SERIES)]
+        hit_tables = [_hit_table(tables, names, mapping) for names in chosen]
+        censuses = [table.census() for table in hit_tables]
+        if truth_table is not None:
+            column = label_ids[truth_table]
+            ids = np.concatenate([event_ids(part, column, source) for part in tables.scan(truth_table, [column])])
+            if len(np.unique(ids)) < len(ids):
+                raise NeptuneError(f"{source} repeats values of {column} in {truth_table}. Give each event its own.")
+            censuses[0] = censuses[0].including(np.setdiff1d(ids, censuses[-1].ids))
+        return cls(hit_tables, censuses, label_ids, truth_table, not set(NUBENCH_SERIES).isdisjoint(series))
+
+
+def graphnet_ids(tables: Tables, job: Job) -> Iterator[np.ndarray]:
+    yield np.unique(np.concatenate([census.ids for census in _Plan.of(tables, job).censuses]))
+
+
 def read_graphnet(tables: Tables, job: Job) -> Iterator[Batch]:
-    source, mapping = tables.source, job.options.column_map()
-    series, label_ids = sort_tables(tables, mapping)
-    truth_table = choose_truth(source, {table: tables.columns[table] for table in label_ids}, job)
-    label_ids = dict(sorted(label_ids.items(), key=lambda item: (item[0] != truth_table, item[0])))
-
-    chosen: Sequence[str] = NUBENCH_SERIES
-    if job.options.pulses is None and set(NUBENCH_SERIES) <= set(series):
-        job.say(source, f"reading {chosen[0]}, and {chosen[1]} for the events that it lacks; choose with --pulses.")
-        job.record_pulses(" or ".join(chosen))
-    else:
-        chosen = job.choose_pulses(source, series, USUAL_SERIES)[:1]
-    hit_tables = []
-    for name in chosen:
-        own_id = {"event_id": "event_no"} if "event_no" in tables.columns[name] else {}
-        hit_tables.append(HitTable.open(partial(tables.scan, name), tables.columns[name], own_id | mapping, source))
-    censuses = [table.census() for table in hit_tables]
-    if truth_table is not None:
-        column = label_ids[truth_table]
-        ids = np.concatenate([event_ids(part, column, source) for part in tables.scan(truth_table, [column])])
-        if len(np.unique(ids)) < len(ids):
-            raise NeptuneError(f"{source} repeats values of {column} in {truth_table}. Give each event its own.")
-        censuses[0] = censuses[0].including(np.setdiff1d(ids, censuses[-1].ids))
-
-    for index, (hit_table, census) in enumerate(zip(hit_tables, censuses, strict=True)):
-        for ids, counts, hits in hit_table.events(census):
+    plan = _Plan.of(tables, job)
+    for index, (hit_table, census) in enumerate(zip(plan.hit_tables, plan.censuses, strict=True)):
+        dates = [_DATE] if all(_DATE in table.names for table in plan.hit_tables) else []
+        for ids, counts, hits in hit_table.events(census, exact=dates):
             if index:
-                keep = ~np.isin(ids, censuses[0].ids)
+                keep = ~np.isin(ids, plan.censuses[0].ids)
                 rows = np.repeat(keep, counts)
                 ids, counts, hits = ids[keep], counts[keep], {name: values[rows] for name, values in hits.items()}
-            if len(ids):
-                batch = hit_table.columns.batch(ids, counts, hits, {})
-                yield replace(batch, truth=_labels(tables, label_ids, truth_table, ids, job))
+            if not len(ids):
+                continue
+            truth = _labels(tables, plan.label_ids, plan.truth_table, ids, job)
+            if dates and "mjd" not in truth:
+                mjd = first_of_event(hits[_DATE], counts)
+                truth["mjd"] = np.where((mjd > _MJD_RANGE[0]) & (mjd < _MJD_RANGE[1]), mjd, np.nan)
+            batch = hit_table.columns.batch(ids, counts, hits, truth)
+            yield replace(batch, simulator="nubench") if plan.is_nubench else batch
 
 
 def _labels(tables: Tables, label_ids: dict[str, str], truth_table: str | None, ids: np.ndarray, job: Job) -> Columns:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,11 @@ import pyarrow as pa
 from neptune.errors import NeptuneError
 from neptune.events.ragged import offsets_from_counts
 from neptune.readers.grouping import Census, Hits, Scan, grouped_hits, take_census
-from neptune.readers.hit_columns import HIT_ROLES, ID_COLUMNS, HitColumns, find_column
+from neptune.readers.hit_columns import HIT_ROLES, ID_COLUMNS, KNOWN_COLUMNS, HitColumns, find_column
 from neptune.readers.labels import KNOWN_LABELS
 from neptune.readers.runs import KEY, EventKeys, run_columns
 from neptune.readers.source import Batch, Job, NotEventsError
-from neptune.readers.tables import BATCH_ROWS, event_ids, listed, numbers, spelled
+from neptune.readers.tables import BATCH_ROWS, column_names, event_ids, listed, numbers, spelled
 
 _ARRAY_COLUMNS = ("event_id", "x", "y", "z", "t", "charge")
 
@@ -33,13 +34,14 @@ class HitTable:
     """A table with one row per hit, whatever holds it. Build it with `open`."""
 
     scan: Scan
+    names: Sequence[str]
     id_column: str
     columns: HitColumns
 
     @classmethod
     def open(cls, scan: Scan, names: Sequence[str], mapping: Mapping[str, str], source: str) -> "HitTable":
         ids = id_column(names, mapping, source)
-        return cls(scan, ids, HitColumns.find(names, mapping, source, skip=[ids]))
+        return cls(scan, names, ids, HitColumns.find(names, mapping, source, skip=[ids]))
 
     def census(self) -> Census:
         return take_census(self.scan, self.id_column, self.columns.source)
@@ -50,7 +52,7 @@ class HitTable:
         def pieces() -> Iterator[tuple[np.ndarray, Hits]]:
             # Sorted rows need no ids: the census says where each event ends.
             id_columns = [] if census.is_sorted else [self.id_column]
-            for table in self.scan([*self.columns.names, *id_columns]):
+            for table in self.scan(list(dict.fromkeys([*self.columns.names, *exact, *id_columns]))):
                 ids = event_ids(table, self.id_column, self.columns.source) if id_columns else np.zeros(0)
                 labels = {name: numbers(table, name, self.columns.source) for name in exact}
                 yield ids, self.columns.arrays(table) | labels
@@ -82,7 +84,7 @@ def read_hit_table(table: HitTable, job: Job) -> Iterator[Batch]:
         labels = [name for name in labels if not name.startswith("dir_")]
 
     for ids, counts, hits in table.events(census, exact=labels):
-        truth = {name: values for name in labels if (values := per_event(hits[name], counts)) is not None}
+        truth = {name: values for name in labels if (values := _per_event(hits[name], counts)) is not None}
         if varying := [name for name in labels if name not in truth]:
             job.say(source, f"{listed(varying)} varies within events, so it is kept for each hit, not as a label.")
         if text := [name for name in others if name not in hits and name not in runs.values()]:
@@ -95,10 +97,23 @@ def read_hit_table(table: HitTable, job: Job) -> Iterator[Batch]:
         yield replace(columns.batch(ids, counts, hits, truth), angles="origin")
 
 
-def per_event(values: np.ndarray, counts: np.ndarray) -> np.ndarray | None:
-    """(B,) the value that all of an event's rows share, or None if they differ in some event."""
+def hit_table_ids(table: HitTable, job: Job) -> Iterator[np.ndarray]:
+    if runs := run_columns(table.columns.others, job.options.column_map(), table.id_column):
+        yield EventKeys.find(table.scan, table.id_column, runs, table.columns.source, None).keys["event_id"]
+    else:
+        yield table.census().ids
+
+
+def first_of_event(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """(B,) the value of each event's first row, or NaN."""
     result = np.full(len(counts), np.nan)
     result[counts > 0] = values[offsets_from_counts(counts)[:-1][counts > 0]]
+    return result
+
+
+def _per_event(values: np.ndarray, counts: np.ndarray) -> np.ndarray | None:
+    """(B,) the value that all of an event's rows share, or None if they differ in some event."""
+    result = first_of_event(values, counts)
     return result if np.array_equal(np.repeat(result, counts), values, equal_nan=True) else None
 
 
@@ -122,6 +137,12 @@ def as_table(data: Any, source: str) -> pa.Table:
         raise NeptuneError(
             f"{source} is not a table ({error}). Give a path, a pandas frame, or a dict of arrays of one length."
         ) from None
+
+
+def memory_hits(data: Any, mapping: Mapping[str, str], source: str) -> HitTable:
+    table = as_table(data, source)
+    table = table.rename_columns(column_names(table.column_names, KNOWN_COLUMNS, source))
+    return HitTable.open(partial(scan_memory, table), table.column_names, mapping, source)
 
 
 def scan_memory(table: pa.Table, names: Sequence[str]) -> Iterator[pa.Table]:

@@ -112,10 +112,6 @@ def _cannot_be_minus_one(name: str, others: np.ndarray) -> bool:
     return bool(_MINUS_ONE_IS_MISSING.fullmatch(name) or (not (others < 0).any() and (others % 1 > 0).any()))
 
 
-def standard_labels(truth: Columns, mapping: Mapping[str, str], angles: str, default: str, source: str) -> Columns:
-    return our_labels(truth, Conventions(mapping=mapping, angles=angles, default_angles=default), source)
-
-
 def our_labels(truth: Columns, conventions: Conventions, source: str) -> Columns:
     """Our labels, followed by the file's other columns of single values."""
     mapping, angles = conventions.mapping, conventions.angles

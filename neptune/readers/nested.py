@@ -15,7 +15,7 @@ from neptune.readers import prometheus
 from neptune.readers.graphnet import USUAL_SERIES, add_labels, choose_truth
 from neptune.readers.grouping import BATCH_HITS, EVENT_COST
 from neptune.readers.hit_columns import ID_COLUMNS, HitColumns, holds_hits
-from neptune.readers.source import Batch, Columns, Job, NotEventsError
+from neptune.readers.source import Batch, Columns, Job, NotEventsError, joined_series
 from neptune.readers.tables import event_ids, listed, open_parquet, plain_schema, plain_table, reading
 
 
@@ -60,10 +60,10 @@ def read_nested(path: Path, job: Job) -> Iterator[Batch]:
         truth_name = choose_truth(source, structs, job)
         structs = dict(sorted(structs.items(), key=lambda item: item[0] != truth_name))
         wanted = [*structs, *(field.name for field in schema if not pa.types.is_nested(field.type))]
-        columns, name = None, ""
-        if series:  # Prometheus writes no hit column if no event made light.
-            name = job.choose_pulses(source, series, USUAL_SERIES)[0]
-            columns = HitColumns.find(series[name], mapping, source, skip=())
+        # Prometheus writes no hit column if no event made light.
+        names = job.choose_pulses(source, series, USUAL_SERIES) if series else []
+        chosen = {name: HitColumns.find(series[name], mapping, source, skip=()) for name in names}
+        for name, columns in chosen.items():
             if name and not _can_prune(file, name):
                 wanted.append(name)
             else:
@@ -71,15 +71,15 @@ def read_nested(path: Path, job: Job) -> Iterator[Batch]:
                 read = [*columns.names, *(field for field in ID_COLUMNS if field in fields)]
                 wanted += [f"{name}.{field}" if name else field for field in read]
 
-        for table in _pieces(file, wanted, name, columns):
-            ids, truth = _ids_and_labels(table, structs, truth_name, name, source)
-            if columns is None:
-                batch = Batch(
-                    ids=ids, counts=np.zeros(len(table), dtype=np.int64), hits={"t": np.zeros(0)}, truth=truth
-                )
-            else:
+        first = names[0] if names else ""
+        for table in _pieces(file, wanted, first, chosen.get(first)):
+            ids, truth = _ids_and_labels(table, structs, truth_name, first, source)
+            parts = []
+            for name, columns in chosen.items():
                 counts, hits = _flat_hits(table, name, columns)
-                batch = columns.batch(ids, counts, columns.arrays(hits), truth)
+                parts.append(columns.batch(ids, counts, columns.arrays(hits), truth))
+            no_hits = Batch(ids=ids, counts=np.zeros(len(table), dtype=np.int64), hits={"t": np.zeros(0)}, truth=truth)
+            batch = joined_series(parts or [no_hits])
             if "mc_truth" in structs and "event_no" not in structs["mc_truth"]:
                 prometheus.complete(batch, schema.metadata, source, job)
             yield batch

@@ -1,12 +1,13 @@
 """Find each hit's row in the detector's table: in a geometry, or in a table collected from the hits."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from neptune.errors import NeptuneError
-from neptune.events.detector import MAX_SENSORS, Detector
+from neptune.events.detector import ICECUBE, Detector, check_sensor_limit
 from neptune.events.frames import ICECUBE_DEPTH_M
 from neptune.readers.geometry import Geometry
 from neptune.readers.layout import (
@@ -17,9 +18,13 @@ from neptune.readers.layout import (
     row_keys,
     strings_from_positions,
 )
+from neptune.readers.medium import medium_of
+from neptune.readers.options import UNITS
+from neptune.readers.sensor_details import PMT_DIRECTION, details_from_columns, with_known_kinds
 from neptune.readers.source import Batch
-from neptune.readers.surroundings import in_medium
+from neptune.readers.surroundings import in_medium, with_km3net_site
 
+_HIT_DETAILS = (*PMT_DIRECTION, "dom_type", "rde")
 POSITION_TOLERANCE_M = 1.0
 MAX_SWAY_M = 25.0
 """A sensor known by its numbers may be this far from its nominal place, as lines lean in the sea current."""
@@ -31,11 +36,15 @@ class SensorTable:
     def __init__(self, geometry: Geometry | None, medium: str | None) -> None:
         self._geometry = geometry
         self._medium = medium
+        self._medium_is_settled = False
         self._icecube_z: float | None = None
         self._frame_is_known = False
         self._name = "the sensors that were hit"
         self._keys = np.zeros((4, 0), dtype=np.int32)
         self._positions = np.zeros((0, 3))
+        self._kind: str | None = None
+        self._details: dict[str, np.ndarray] = {}
+        """What the first hit on each collected sensor says about it."""
         self.detector = self._collected() if geometry is None else geometry.detector
 
     @property
@@ -46,7 +55,7 @@ class SensorTable:
 
     def locate(self, batch: Batch, source: str) -> np.ndarray:
         """(N,) the row of each hit's sensor in `detector`, which this may change."""
-        self._medium = self._medium or batch.medium
+        self._medium, self._kind = self._medium or batch.medium, self._kind or batch.kind
         if self._icecube_z is None:
             self._icecube_z = batch.icecube_origin_z
         if self._geometry is None and batch.geometry is not None and not len(self._positions):
@@ -63,10 +72,20 @@ class SensorTable:
         order = np.lexsort(keys[:, first])
         sites = {role: values[first[order]] for role, values in columns.items()}
         rows = np.empty(len(first), dtype=np.int32)
-        rows[order] = self._collect(sites, source) if self._geometry is None else self._match(sites, source)
-        return rows[inverse]
+        if self._geometry is None:
+            details = {name: values[first[order]] for name, values in batch.extras.items() if name in _HIT_DETAILS}
+            rows[order] = self._collect(sites, details, source)
+        else:
+            rows[order] = self._match(sites, source)
+        rows = rows[inverse]
+        is_stated = self._medium is not None or (self._geometry is not None and self._geometry.has_medium)
+        if not is_stated and not self._medium_is_settled:
+            self._medium_is_settled = True
+            if medium_of(self.detector, batch, rows, source) == "water":
+                self._medium, self.detector = "water", in_medium(self.detector, "water")
+        return rows
 
-    def _collect(self, sites: dict[str, np.ndarray], source: str) -> np.ndarray:
+    def _collect(self, sites: dict[str, np.ndarray], details: dict[str, np.ndarray], source: str) -> np.ndarray:
         if "x" not in sites:
             raise NeptuneError(
                 f"{source} names its sensors but does not give their positions. "
@@ -80,11 +99,10 @@ class SensorTable:
         known = len(self._positions)
         first, rows = distinct_rows(np.concatenate([self._keys, keys], axis=1))
         new, rows = first[known:] - known, rows[known:]
-        if len(first) > MAX_SENSORS:
-            raise NeptuneError(
-                f"{source} has hits at more than {MAX_SENSORS:,} places. "
-                "Give each hit the position of its sensor, not of the photon."
-            )
+        check_sensor_limit(len(first), source)
+        for name in self._details.keys() | details.keys():
+            old, more = self._details.get(name, np.full(known, np.nan)), details.get(name, np.full(len(rows), np.nan))
+            self._details[name] = np.concatenate([old, more[new]])
         self._keys = np.concatenate([self._keys, keys[:, new]], axis=1)
         self._positions = np.concatenate([self._positions, positions[new]])
         if (moved := np.linalg.norm(self._positions[rows] - positions, axis=1) > MAX_SWAY_M).any():
@@ -105,18 +123,21 @@ class SensorTable:
         if is_unnumbered.any():
             module, pmt = modules_from_positions(positions, string, -positions[:, 2])
         origin = None
-        if self._icecube_z is not None and on_icecube_strings(positions):
+        if self._icecube_z is not None and self._medium != "water" and on_icecube_strings(positions):
             origin = np.array([0.0, 0.0, self._icecube_z])
-        return Detector.from_sensors(
-            self._name,
-            positions,
-            string,
-            module,
-            pmt,
-            medium=self._medium or "ice",
-            icecube_origin=origin,
-            complete=False,
+        details = details_from_columns(self._details)
+        details.pop("dead", None)  # These have seen light.
+        if self._kind is not None:
+            details["kind"] = np.full(len(positions), self._kind)
+        build = partial(
+            Detector.from_sensors, self._name, positions, string, module, medium=self._medium or "ice", complete=False
         )
+        detector = build(pmt, icecube_origin=origin, **details)
+        if detector.family is not None and is_unnumbered.any() and pmt.any():
+            # Two calibrations of IceCube put one module at two places, which must not pass for two PMTs.
+            single = build(np.zeros_like(pmt), icecube_origin=origin, **details)
+            detector = single if single.family == ICECUBE else detector
+        return with_km3net_site(with_known_kinds(detector))
 
     def _match(self, sites: dict[str, np.ndarray], source: str) -> np.ndarray:
         self._settle_frame(sites)
@@ -132,9 +153,15 @@ class SensorTable:
             raise NeptuneError(
                 f"{source} has a hit on {_described(sites, rows.argmin())}, which is not in the geometry "
                 f"{self.detector.name} ({np.count_nonzero(rows < 0):,} of {len(rows):,} sensors checked are not). "
-                "Pass the geometry that these events were recorded or simulated with as --geometry."
+                + (self._unit_advice(sites) or "Pass the geometry that these events were made with as --geometry.")
             )
         return rows
+
+    def _unit_advice(self, sites: dict[str, np.ndarray]) -> str:
+        for unit, factor in UNITS["position"].items() if "x" in sites else ():
+            if factor != 1 and (_nearest(self.detector.positions, factor * _positions(sites)[:1000]) >= 0).all():
+                return f"Its positions seem to be in {unit}: pass --units position={unit}."
+        return ""
 
     def _by_numbers(self, sites: dict[str, np.ndarray]) -> np.ndarray:
         assert self._geometry is not None
@@ -147,6 +174,11 @@ class SensorTable:
                 return rows
             # Beside a string, sensor_id counts either within it or across the detector.
             if geometry.sensor_id is not None and (rows >= 0).all() and (detector.string[rows] == numbering[0]).all():
+                return rows
+        if numbering is not None and geometry.dom_id is not None and np.isin(numbering[1], geometry.dom_id).all():
+            # A table's module may be the id, whatever string it names beside it.
+            rows = find_rows([detector.string, geometry.dom_id, detector.pmt], numbering)
+            if (rows >= 0).all() and not np.isin(numbering[1], detector.module).all():
                 return rows
         if numbering is not None:
             return find_rows([detector.string, detector.module, detector.pmt], numbering)

@@ -95,6 +95,11 @@ class Job:
         """--truth, if it names a table within the input."""
         return self.options.truth if self.truth is None else None
 
+    def refuse_truth_name(self) -> None:
+        """For a format without named tables."""
+        if self.truth_name is not None:
+            raise NeptuneError(f"{self.truth_name} is not a file of labels by event id. Check --truth.")
+
     def choose_pulses(self, source: str | Path, series: Collection[str], preferred: Sequence[str] = ()) -> list[str]:
         """The user's choice of pulse series, or else the first that the format prefers, or else the first."""
         choice = self.options.pulses

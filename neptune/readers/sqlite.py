@@ -1,6 +1,5 @@
 """SQLite tables as Arrow, read-only. Arrow's driver is twice as fast as Python's, and lets threads share the work."""
 
-import os
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,6 +10,7 @@ import adbc_driver_sqlite
 import numpy as np
 import pyarrow as pa
 
+from neptune.cores import available_cores
 from neptune.readers.tables import first_bytes, reading
 
 _PIECE_ROWS = 100_000
@@ -51,11 +51,11 @@ class SqliteTables:
             # All columns, since a narrower query may walk an index, in another order.
             yield from (piece.select(names) for piece in self._stream(f"SELECT * FROM {_quoted(table)}", _PIECE_ROWS))
             return
-        threads = min(os.cpu_count() or 1, _MAX_THREADS)
+        threads = min(available_cores(), _MAX_THREADS)
         pending: deque[Future[pa.Table]] = deque()
         with ThreadPoolExecutor(threads) as pool:
-            for rows in self._pieces(table):
-                pending.append(pool.submit(self._query, f"{select} NOT INDEXED WHERE {rows}"))
+            for rows, most in self._pieces(table):
+                pending.append(pool.submit(self._query, f"{select} NOT INDEXED WHERE {rows}", most))
                 if len(pending) > threads:
                     yield pending.popleft().result()
             while pending:
@@ -65,21 +65,24 @@ class SqliteTables:
         between = f" WHERE {_quoted(id_column)} BETWEEN {int(ids[0])} AND {int(ids[-1])}" if ids.dtype == int else ""
         return self._query(f"SELECT * FROM {_quoted(table)}{between}")
 
-    def _pieces(self, table: str) -> Iterator[str]:
-        """Conditions that cut a table into consecutive pieces."""
+    def _pieces(self, table: str) -> Iterator[tuple[str, int | None]]:
+        """Conditions that cut a table into consecutive pieces, each with its length if that is known."""
         start = "1"
         while True:
             sql = f"SELECT _rowid_ FROM {_quoted(table)} WHERE {start} ORDER BY 1 LIMIT 1 OFFSET {_PIECE_ROWS}"
-            if not len(following := self._query(sql)):
-                yield start
+            if not len(following := self._query(sql, 1)):
+                yield start, None
                 return
             stop = int(following[0][0].as_py())
-            yield f"{start} AND _rowid_ < {stop}"
+            yield f"{start} AND _rowid_ < {stop}", _PIECE_ROWS
             start = f"_rowid_ >= {stop}"
 
-    def _query(self, sql: str) -> pa.Table:
-        # SQLite types each value, not each column. The driver finds types that suit all of one batch.
-        return pa.concat_tables(self._stream(sql, batch_rows=2**30))
+    def _query(self, sql: str, rows: int | None = None) -> pa.Table:
+        """A result of at most `rows` rows, which are counted if that is not given."""
+        # SQLite types each value, not each column, and the driver finds types that suit all of one batch. So there
+        # must be only one, but no larger than needed, as the driver reserves memory for all its rows.
+        rows = self._query(f"SELECT count(*) FROM ({sql})", 1)[0][0].as_py() if rows is None else rows
+        return pa.concat_tables(self._stream(sql, batch_rows=rows + 1))
 
     def _stream(self, sql: str, batch_rows: int) -> Iterator[pa.Table]:
         with (

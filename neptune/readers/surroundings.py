@@ -22,7 +22,7 @@ def in_medium(detector: Detector, medium: str | None) -> Detector:
         return detector
     details = {name: getattr(detector, name) for name in ("directions", "kind", "dead", "complete", "alignment")}
     sensors = detector.positions, detector.string, detector.module, detector.pmt
-    return Detector.from_sensors(detector.name, *sensors, medium=medium, **details)
+    return with_km3net_site(Detector.from_sensors(detector.name, *sensors, medium=medium, **details))
 
 
 def is_in_sea(detector: Detector) -> bool:
@@ -33,9 +33,11 @@ def is_in_sea(detector: Detector) -> bool:
         return True
     sensors, bounds = detector.sensors_by_module
     floors = np.unique(detector.string[sensors[bounds[:-1]]], return_counts=True)[1]
-    return (
-        len(floors) > 2 and np.median(floors) == floors.max() == _KM3NET_FLOORS and _km3net_site(detector) is not None
-    )
+    return len(floors) > 2 and np.median(floors) == floors.max() == _KM3NET_FLOORS and has_km3net_spacing(detector)
+
+
+def has_km3net_spacing(detector: Detector) -> bool:
+    return _km3net_site(detector) is not None
 
 
 def with_km3net_site(detector: Detector) -> Detector:

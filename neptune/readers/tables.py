@@ -36,6 +36,11 @@ def first_bytes(path: Path, count: int = 16) -> bytes:
     return start
 
 
+def is_i3(path: Path, head: bytes) -> bool:
+    """Whether a file is IceTray's, and perhaps compressed."""
+    return head.startswith(b"[i3]") or re.search(r"\.i3(\.\w+)?$", path.name) is not None
+
+
 @contextmanager
 def reading(path: Path | str, *errors: type[Exception]) -> Iterator[None]:
     """Turn the errors with which a library meets a damaged file into a message."""

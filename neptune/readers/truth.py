@@ -46,7 +46,7 @@ def event_labels(batch: Batch, ids: np.ndarray, source: str, job: Job) -> tuple[
     users: Columns = {}
     found = 0
     if job.truth is not None:
-        rows = _rows(job.truth, batch, ids, source, job)
+        rows = rows_for(job.truth, batch, ids, source, job)
         found = len(rows) - rows["event_id"].null_count
         own = {ours: theirs for ours, theirs in mapping.items() if theirs in truth}
         users = {name: rows[name] for name in rows.column_names if name != "event_id"}
@@ -63,7 +63,7 @@ def event_labels(batch: Batch, ids: np.ndarray, source: str, job: Job) -> tuple[
     return our_labels(truth, replace(conventions, default_angles=batch.angles), source) | users, found
 
 
-def _rows(table: pa.Table, batch: Batch, ids: np.ndarray, source: str, job: Job) -> pa.Table:
+def rows_for(table: pa.Table, batch: Batch, ids: np.ndarray, source: str, job: Job) -> pa.Table:
     """The table's row for each event, or a row of nulls."""
     name = job.options.truth or "The truth table"
     if (table_ids := job.cache.get("truth ids")) is None:

@@ -75,12 +75,16 @@ def test_prometheus_taus(tmp_path):
     assert labels["is_double_cascade"] == [True, False, False, None, False, False]
 
 
-def test_prometheus_azimuth_off_by_pi_is_reported(tmp_path, capsys):
+@pytest.mark.parametrize(("zenith", "azimuth"), [(1, np.pi - 2), (np.pi - 1, np.pi - 2), (np.pi - 1, -2), (1, -0.5)])
+def test_prometheus_angles_that_contradict_the_final_states_give_way(tmp_path, capsys, zenith, azimuth):
     read_events(write_parquet(tmp_path / "right.parquet", {"mc_truth": [mc_truth()]}))
-    assert "off by pi" not in capsys.readouterr().err
-    read_events(path := write_parquet(tmp_path / "wrong.parquet", {"mc_truth": [mc_truth(azimuth=np.pi - 2)]}))
-    assert "--angles flipped" in capsys.readouterr().err
-    np.testing.assert_allclose(directions(read_events(path, angles="flipped")), [u(1, -2)])
+    assert "contradict" not in capsys.readouterr().err
+    truth = mc_truth(azimuth=float(azimuth)) | {"initial_state_zenith": float(zenith)}
+    events = read_events(path := write_parquet(tmp_path / "wrong.parquet", {"mc_truth": [truth]}))
+    assert "contradict" in capsys.readouterr().err
+    np.testing.assert_allclose(directions(events), [u(1, -2)])
+    np.testing.assert_allclose(-u(events.label("zenith"), events.label("azimuth")), [u(1, -2)])
+    np.testing.assert_allclose(directions(read_events(path, angles="flipped")), [u(zenith, azimuth + np.pi)])
 
 
 def test_old_prometheus_layout_and_its_placeholder_hits(tmp_path, capsys):
