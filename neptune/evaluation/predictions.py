@@ -170,7 +170,7 @@ def _statuses(table: pa.Table, source: str) -> pa.Array:
     if "status" not in table.column_names:
         return pa.repeat(OK, len(table))
     given = table["status"].cast(pa.string()).fill_null("").combine_chunks().dictionary_encode()
-    words = pc.utf8_lower(pc.utf8_trim_whitespace(given.dictionary))
+    words = pc.utf8_lower(pc.utf8_trim(pc.utf8_normalize(given.dictionary, "NFKC"), " \t\r\n.!"))
     words = pc.if_else(pc.is_in(words, _SUCCESS), OK, words)
     has_values = any(
         pa.types.is_floating(column.type) and pc.any(pc.is_finite(column)).as_py()

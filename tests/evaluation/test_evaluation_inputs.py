@@ -55,7 +55,7 @@ def printed_methods(capsys):
         lambda t: in_degrees(t, ["azimuth"]).rename_columns({"azimuth": "Azimuth [deg]", "zenith": "zenith_rad"}),
         lambda t: in_degrees(t, ANGLES[2:]).rename_columns({"angular_error_68": "angular_error_68_deg"}),
         lambda t: t.rename_columns([name.upper().replace("_", " ") for name in t.column_names]),
-        lambda t: with_columns(t, status=["OK", " Ok ", "Success", None, "poor_fit"] * 22 + ["FAILED"] * 10),
+        lambda t: with_columns(t, status=["OK", " Ok. ", "Success", None, "poor_fit"] * 22 + ["FAILED"] * 10),
         lambda t: with_columns(t, status=[True] * 110 + [False] * 10),
         lambda t: t.to_pandas().set_index("event_id"),
         lambda t: t.to_pydict(),

@@ -63,6 +63,7 @@ def event_weights(truth: Truth, weights: str | None = None, flux: str | float | 
     if needs_flux.any():
         flux = DEFAULT_FLUX if flux is None else flux
         name = getattr(flux, "__name__", str(flux))
+        name = f"E^-{name}" if name.replace(".", "", 1).isdigit() else name
         values = values.copy()
         values[needs_flux] *= _flux_of(truth, flux if callable(flux) else parse_flux(name), needs_flux)
     elif flux is not None:
