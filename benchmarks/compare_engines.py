@@ -28,7 +28,7 @@ def summary(engine: Engine, emitters: Emitters, repeats: int, modules: int) -> t
     module, time, count = map(np.concatenate, zip(*runs, strict=True))
     total, order = np.bincount(module, count, modules), np.lexsort((time, module))
     middle = np.searchsorted(np.cumsum(count[order]), np.cumsum(total) - total / 2).clip(max=len(order) - 1)
-    return total, time[order][middle], np.array([len(np.unique(run.module)) for run in runs])
+    return total, time[order][middle], np.array([len(np.unique(run.sensor)) for run in runs])
 
 
 def main() -> None:

@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
+from neptune.optics.compiling import inlined
 from neptune.optics.splines import TIME_KNOTS, Table
-from neptune.optics.transport import Vector, inlined
+from neptune.optics.transport import Vector
 from neptune.optics.yields import GRADIENT_SIZE, delay_cdf_gradient, fill_delays_gradient
 
 TABLE_SIZE = GRADIENT_SIZE + 2

@@ -11,7 +11,7 @@ from numba.extending import register_jitable
 
 from neptune.fits.hypothesis import SIZE, take_step
 from neptune.fits.likelihood import Array, Readings, Response, Room, evaluate
-from neptune.optics.transport import kernel
+from neptune.optics.compiling import kernel
 
 REACH = np.array([60.0, 60.0, 60.0, 250.0, 1.0, 1.5, 40.0, 0.7, 0.7])
 """The longest step in each parameter."""

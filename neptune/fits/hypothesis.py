@@ -11,8 +11,9 @@ import math
 
 import numpy as np
 
+from neptune.optics.compiling import inlined
 from neptune.optics.splines import split_length
-from neptune.optics.transport import Vector, cross, dot, inlined, moved
+from neptune.optics.transport import Vector, cross, dot, moved
 
 POSITION, TIME, LOG_ENERGY, BALANCE, SEPARATION, DIRECTION, ACROSS = 0, 3, 4, 5, 6, 7, 10
 """`BALANCE` is the logarithm of the first cascade's energy over the second's."""

@@ -22,10 +22,11 @@ from neptune.fits.hypothesis import (
     TURN,
     vector_at,
 )
+from neptune.optics.compiling import inlined, kernel
 from neptune.optics.emitters import LIGHT_SPEED
 from neptune.optics.splines import Table
 from neptune.optics.tilt import Tilt, layer_shift
-from neptune.optics.transport import Vector, cross, inlined, kernel, moved
+from neptune.optics.transport import Vector, cross, moved
 from neptune.optics.yields import mean_yield, mean_yield_gradient
 
 _PROBE_M = 0.01

@@ -21,6 +21,7 @@ from neptune.fits.model import LightModel
 from neptune.fits.observation import LINE_POINT, MIN_MODULES, VERTEX, Observation, observe
 from neptune.fits.starts import Starts
 from neptune.fits.track import TRACK_COLUMNS, TrackFit
+from neptune.optics.compiling import start_numba
 
 NOT_CONVERGED = "not_converged"
 _COLUMNS = {"track": TRACK_COLUMNS, "cascade": SINGLE_COLUMNS, "two-cascade": DOUBLE_COLUMNS}
@@ -67,6 +68,7 @@ class _LikelihoodFit:
             self._model = LightModel(events.detector, self._config)
         fit = partial(_fit_event, self._method, self._model)
         outcomes: list[dict[str, float] | str] = []
+        start_numba()
         pool = ThreadPoolExecutor(self._config.workers or available_cores())
         try:
             for batch in events.split(np.ones(len(events)), _BATCH_EVENTS):

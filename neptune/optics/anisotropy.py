@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
+from neptune.optics.compiling import inlined
 from neptune.optics.splines import ANISOTROPY_TERMS, ROOT_R_STEP, Table, Weights, basis, stack_floats
-from neptune.optics.transport import Vector, dot, inlined, moved
+from neptune.optics.transport import Vector, dot, moved
 
 GAIN, LATENESS, SPREAD = np.arange(3)
 """Added to log(yield); to log(delay + offset); and to that for each unit of the quantile's logit.

@@ -13,10 +13,11 @@ import numpy as np
 
 from neptune.optics.anisotropy import GAIN, LATENESS, SPREAD, cosines, terms
 from neptune.optics.backtrace import Plan, beside_track, plan_walk, walk
+from neptune.optics.compiling import inlined, kernel
 from neptune.optics.medium import Medium
 from neptune.optics.splines import ANISOTROPY_TERMS, DELAY_OFFSET_NS, R_CELLS, ROOT_R_STEP, Table, split_length
 from neptune.optics.tilt import NO_TILT
-from neptune.optics.transport import Bits, Optics, Vector, emitted, inlined, kernel, kernel_optics, uniform
+from neptune.optics.transport import Bits, Optics, Vector, emitted, kernel_optics, uniform
 
 SHELLS = R_CELLS // 2
 _SPARSENESS = 3.0

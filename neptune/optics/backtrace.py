@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from neptune.optics.compiling import inlined, kernel
 from neptune.optics.directions_fit import DirectionTally, empty_direction_tally, murkiness_at, score_direction
 from neptune.optics.emitters import LIGHT_SPEED
 from neptune.optics.medium import ARRIVAL_COSINES, WAVELENGTHS, Medium
@@ -37,8 +38,6 @@ from neptune.optics.transport import (
     emitted,
     flight,
     fraction,
-    inlined,
-    kernel,
     layer_at,
     moved,
     photon_state,

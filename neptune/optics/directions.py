@@ -15,8 +15,9 @@ from typing import NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
+from neptune.optics.compiling import inlined
 from neptune.optics.splines import MAX_DISTANCE_M, R_CELLS, ZENITH_CELLS, Table, arccos, split_length
-from neptune.optics.transport import Bits, Vector, cross, dot, draw, fraction, inlined, moved, pick, uniform
+from neptune.optics.transport import Bits, Vector, cross, dot, draw, fraction, moved, pick, uniform
 
 REACH_CELLS, OPENING_CELLS, LATENESS_CELLS = 16, 12, 16
 ANGLE_CELLS, AZIMUTH_CELLS = 16, 6

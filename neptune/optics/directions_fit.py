@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
+from neptune.optics.compiling import inlined
 from neptune.optics.directions import (
     ANGLE_CELLS,
     AZIMUTH_CELLS,
@@ -28,7 +29,7 @@ from neptune.optics.directions import (
 )
 from neptune.optics.medium import WAVELENGTHS, Medium
 from neptune.optics.splines import R_CELLS, ZENITH_CELLS
-from neptune.optics.transport import Vector, dot, inlined
+from neptune.optics.transport import Vector, dot
 
 _SURROUNDINGS_M = 15.0
 _PRIOR_SCORES = 20.0

@@ -8,34 +8,32 @@ import numba
 import numpy as np
 
 from neptune.errors import NeptuneError
+from neptune.optics.compiling import kernel, start_numba
 from neptune.optics.emitters import ICE_DENSITY, TRACK_M_PER_GEV, Emitters, Photoelectrons
-from neptune.optics.lanes import SPECTRUM_SLOTS, Batch, Detection, Sources, follow_lane
+from neptune.optics.following import SPECTRUM_SLOTS, Batch, Detection, Sources, follow_share
 from neptune.optics.medium import WAVELENGTHS, Medium
 from neptune.optics.sensors import Sensors, standard_sensors
 from neptune.optics.targets import map_targets
-from neptune.optics.transport import (
-    Bits,
-    kernel,
-    kernel_optics,
-)
+from neptune.optics.transport import Bits, kernel_optics
 
 MAX_OVERSIZE = 16.0
 MAX_COORDINATE_M = 1e6
-_LANE_SHAPES = {"cpu": (128, 8192), "cuda": (65_536, 128)}
-"""Lanes in a batch, and photons in a lane. A lane is one thread's work, with its own room for hits."""
+_BATCH_SHAPES = {"cpu": (128, 8192), "cuda": (65_536, 128)}
+"""Shares in a batch, and photons in a share. A share is one thread's work, with its own room for hits."""
 
 
-_cpu_lane = kernel(follow_lane)
+_cpu_share = kernel(follow_share)
 
 
 class _Cpu:
     def upload(self, value: Any) -> Any:
         return value
 
-    def run(self, arguments: tuple[Any, ...], lanes: int, room: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        modules, times = np.empty((lanes, room), np.int32), np.empty((lanes, room))
+    def run(self, arguments: tuple[Any, ...], shares: int, room: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        modules, times = np.empty((shares, room), np.int32), np.empty((shares, room))
+        start_numba()
         with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:  # type: ignore[attr-defined]
-            counts = list(pool.map(lambda lane: _cpu_lane(*arguments, lane, modules, times), range(lanes)))
+            counts = list(pool.map(lambda share: _cpu_share(*arguments, share, modules, times), range(shares)))
         return modules, times, np.array(counts)
 
 
@@ -72,10 +70,10 @@ class PhotonEngine:
             raise NeptuneError("The photon engine needs at least one module, each with x, y and z within 1000 km.")
         if not 1 <= oversize <= MAX_OVERSIZE:
             raise NeptuneError(f"The oversize factor must lie between 1 and {MAX_OVERSIZE:g}, got {oversize}.")
-        if device not in _LANE_SHAPES:
+        if device not in _BATCH_SHAPES:
             raise NeptuneError(f"The photon engine has no device {device!r}. Choose cpu or cuda.")
         self.medium = medium
-        self._lanes, self._lane_photons = _LANE_SHAPES[device]
+        self._shares, self._share_photons = _BATCH_SHAPES[device]
         self._device: Any = _Cpu()
         if device == "cuda":
             from neptune.optics.gpu import Gpu
@@ -131,13 +129,13 @@ class PhotonEngine:
         rng = np.random.default_rng(seed)
         sources = self._sources(emitters, rng)
         total = int(sources.ends.max(initial=0))
-        key, sources = rng.integers(2**64, dtype=Bits), self._device.upload(sources)
-        room = self._lane_photons // 8
-        for first in range(0, total, self._lanes * self._lane_photons):
-            batch = Batch(key, first, min(first + self._lanes * self._lane_photons, total), self._lane_photons)
-            lanes = -(-(batch.end - first) // self._lane_photons)
+        key, sources = rng.integers(2**63, dtype=Bits), self._device.upload(sources)
+        room = self._share_photons // 8
+        for first in range(0, total, self._shares * self._share_photons):
+            batch = Batch(key, first, min(first + self._shares * self._share_photons, total), self._share_photons)
+            shares = -(-(batch.end - first) // self._share_photons)
             while True:
-                modules, times, counts = self._device.run((self._optics, self._detection, sources, batch), lanes, room)
+                modules, times, counts = self._device.run((self._optics, self._detection, sources, batch), shares, room)
                 if counts.max() <= room:
                     break
                 room = int(counts.max()) * 3 // 2  # A source beside a module: the same photons again, with more room.

@@ -11,10 +11,11 @@ import numpy as np
 
 from neptune.events import Detector
 from neptune.events.frames import ICECUBE_DEPTH_M, unit_vector
+from neptune.optics.compiling import inlined
 from neptune.optics.equipping import known_directions, module_kinds
 from neptune.optics.medium import ARRIVAL_COSINES, WAVELENGTHS
 from neptune.optics.sensor_kinds import KINDS, SensorKind, colour_response
-from neptune.optics.transport import Vector, inlined
+from neptune.optics.transport import Vector
 
 DEAD = -1
 _DOWN = (0.0, 0.0, -1.0)

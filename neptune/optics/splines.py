@@ -20,7 +20,8 @@ import numpy as np
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
-from neptune.optics.transport import Vector, dot, inlined
+from neptune.optics.compiling import inlined
+from neptune.optics.transport import Vector, dot
 
 ROOT_R_STEP = 0.8
 R_CELLS = 28

@@ -18,6 +18,7 @@ from neptune.errors import NeptuneError
 from neptune.optics.anisotropy_fit import measure_anisotropy, with_anisotropy
 from neptune.optics.backtrace import Record, trace
 from neptune.optics.cells import Cells, muon_cells, shower_cells, shower_kernel
+from neptune.optics.compiling import start_numba
 from neptune.optics.directions_fit import empty_histogram, fit_directions, murkiness_at, summary_of
 from neptune.optics.media import BUILT_IN, load_medium
 from neptune.optics.medium import NOMINAL, Medium, Scaling
@@ -71,6 +72,7 @@ QUICK = TabulationConfig(steps=10_000_000, z_step=20.0)
 
 
 def _in_threads[T](work: Callable[[int], T], items: list[int], description: str, total: int) -> Iterator[T]:
+    start_numba()
     pool = ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
     try:
         with progress(description, total, completed=total - len(items)) as advance:

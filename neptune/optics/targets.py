@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from neptune.optics.transport import Vector, dot, inlined
+from neptune.optics.compiling import inlined
+from neptune.optics.transport import Vector, dot
 
 _MAX_CELLS_PER_SIDE = 512
 

@@ -4,7 +4,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
+
+from neptune.optics.compiling import inlined
 
 FLAT, LINE, HEXAGON = 0, 1, 2
 
@@ -39,13 +40,13 @@ def moved_tilt(tilt: Tilt, origin_z: float, stretch: float) -> Tilt:
     return Tilt(tilt.kind, tilt.shifts * stretch, z_first * stretch, tilt.z_step * stretch, axes, tilt.nodes)
 
 
-@register_jitable(forceinline=True)
+@inlined
 def _column_shift(tilt: Tilt, column: int, row: int, above: float) -> float:
     low = tilt.shifts[np.uint64(column), np.uint64(row)]
     return low + above * (tilt.shifts[np.uint64(column), np.uint64(row + 1)] - low)
 
 
-@register_jitable(forceinline=True)
+@inlined
 def layer_shift(tilt: Tilt, x: float, y: float, z: float) -> float:
     """The layer at (x, y, z) is the one listed at z minus this. Callable from Python and from numba.
 

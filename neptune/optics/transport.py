@@ -7,20 +7,16 @@ from a counter (SplitMix64): a photon's fate depends on the seed and its own num
 import math
 from typing import NamedTuple
 
-import numba
 import numpy as np
-from numba.extending import register_jitable
 from scipy.special import ndtri
 
+from neptune.optics.compiling import inlined
 from neptune.optics.emitters import LIGHT_SPEED
 from neptune.optics.medium import SCATTERING_ANGLES, Anisotropy, Medium, birefringent_kicks
 from neptune.optics.tilt import Tilt
 
 Vector = tuple[float, float, float]
 Bits = np.uint64
-inlined = register_jitable(forceinline=True)
-kernel = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
-"""For CPU code that allocates nothing. It counts no references to arrays, which would cost more than the physics."""
 
 _AZIMUTHS, _NORMALS, _KICK_ROWS = 1024, 4096, 1024
 _GOLDEN, _MIX_1, _MIX_2 = Bits(0x9E3779B97F4A7C15), Bits(0xBF58476D1CE4E5B9), Bits(0x94D049BB133111EB)

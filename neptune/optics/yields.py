@@ -16,6 +16,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from neptune.optics.anisotropy import GAIN, LATENESS, SPREAD, correction, correction_gradient
+from neptune.optics.compiling import inlined, kernel
 from neptune.optics.emitters import LIGHT_SPEED
 from neptune.optics.splines import (
     AMPLITUDE_RANK,
@@ -34,7 +35,7 @@ from neptune.optics.splines import (
     log_amplitude,
     split_length,
 )
-from neptune.optics.transport import Vector, cross, dot, inlined, kernel, moved
+from neptune.optics.transport import Vector, cross, dot, moved
 
 GRADIENT_SIZE = 7
 _MIN_KNOT_STEP = 0.01

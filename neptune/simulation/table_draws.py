@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
+from neptune.optics.compiling import inlined
 from neptune.optics.directions import Directions, View, distance_cell, draw_travel, view_of
 from neptune.optics.emitters import Light
 from neptune.optics.sensors import DEAD, Sensors, pmt_acceptance
 from neptune.optics.splines import Table
-from neptune.optics.transport import Bits, Vector, inlined
+from neptune.optics.transport import Bits, Vector
 from neptune.optics.yields import delay_quantile, fill_delays, mean_yield
 
 ROWS_PER_PMT = 1000

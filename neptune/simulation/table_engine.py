@@ -14,6 +14,7 @@ from scipy.special import ndtri
 
 from neptune.events import Detector
 from neptune.events.ragged import offsets_from_counts, owners
+from neptune.optics.compiling import inlined, kernel
 from neptune.optics.directions import COLOUR_EDGES, Directions
 from neptune.optics.emitters import ICE_DENSITY, LIGHT_SPEED, TRACK_M_PER_GEV, Emitters, Light, Showers, Tracks
 from neptune.optics.media import load_medium
@@ -21,7 +22,7 @@ from neptune.optics.sensors import Sensors, origin_height
 from neptune.optics.splines import R_CELLS, TIME_KNOTS, Table
 from neptune.optics.tables import YieldTables, load_tables
 from neptune.optics.tilt import Tilt, layer_shift
-from neptune.optics.transport import Vector, dot, inlined, kernel, moved
+from neptune.optics.transport import Vector, dot, moved
 from neptune.optics.yields import yield_bound
 from neptune.simulation.table_draws import ROWS_PER_PMT, Modules, Room, shine_on
 

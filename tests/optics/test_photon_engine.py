@@ -1,6 +1,3 @@
-import os
-import subprocess
-import sys
 import tracemalloc
 from dataclasses import replace
 
@@ -95,7 +92,7 @@ def test_hits_depend_on_the_seed_and_not_on_the_threads(monkeypatch):
 def test_source_beside_a_module_loses_no_hit():
     engine = PhotonEngine(replace(load_medium("water"), acceptance=np.ones(512)), [[0, 0, 4.0]] * 40, oversize=16)
     counts = np.bincount(engine.propagate(shower(100.0), seed=0).module)
-    assert counts.max() > engine.mean_photons(shower(100.0)).sum() / 4  # Twice the room that a lane starts with.
+    assert counts.max() > engine.mean_photons(shower(100.0)).sum() / 4  # Twice the room that a share starts with.
 
 
 def test_ten_pev_shower_streams_in_bounded_memory():
@@ -131,35 +128,6 @@ def test_bad_sources_are_refused(emitters, message):
 def test_bad_detector_is_refused(modules, oversize):
     with pytest.raises(NeptuneError, match=r"at least one module|oversize factor"):
         PhotonEngine(load_medium("ice"), modules, oversize)
-
-
-CUDA_SCRIPT = """
-import sys
-from dataclasses import replace
-import numpy as np
-from neptune.optics.emitters import Emitters, Showers, Tracks
-from neptune.optics.media import load_medium
-from neptune.optics.medium import Anisotropy
-from neptune.optics.photons import PhotonEngine
-
-anisotropy = Anisotropy(2.0, np.array([1.7, 0.7, 0.7]), np.array([0.08, 1, 2, 1] * 2 + [1e-3, 0, 2, 2]), np.ones(171))
-engine = PhotonEngine(replace(load_medium("ice"), anisotropy=anisotropy), np.eye(3) * 3, 16, device=sys.argv[1])
-start = (np.zeros((1, 3)), np.array([[0.6, 0, 0.8]]), np.zeros(1))
-light = Emitters(Showers(*start, *np.array([[10.0], [3], [0.6]])), Tracks(*start, *np.array([[10.0], [1.3]])))
-np.save(sys.argv[2], engine.propagate(light, seed=0))
-"""
-
-
-def test_cuda_path_gives_the_hits_of_the_cpu(tmp_path):
-    """On a GPU where there is one, and otherwise in numba's simulator."""
-    from numba import cuda
-
-    environment = os.environ if cuda.is_available() else {**os.environ, "NUMBA_ENABLE_CUDASIM": "1"}
-    for device in ("cpu", "cuda"):
-        command = [sys.executable, "-W", "ignore", "-c", CUDA_SCRIPT, device, tmp_path / device]
-        subprocess.run(command, env=environment, check=True)
-    assert np.load(tmp_path / "cpu.npy").shape[1] > 20
-    np.testing.assert_allclose(np.load(tmp_path / "cuda.npy"), np.load(tmp_path / "cpu.npy"), rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from neptune.optics.compiling import inlined
 from neptune.optics.emitters import LIGHT_SPEED
 from neptune.optics.sensors import DEAD, Sensors, pmt_acceptance
 from neptune.optics.targets import Targets, next_strike
@@ -19,7 +20,6 @@ from neptune.optics.transport import (
     flight,
     fraction,
     gamma_variate,
-    inlined,
     layer_at,
     moved,
     photon_state,
@@ -60,7 +60,7 @@ class Batch(NamedTuple):
     key: Bits
     first: int
     end: int
-    lane_photons: int
+    share_photons: int
 
 
 @inlined
@@ -90,12 +90,12 @@ def _born(
 
 
 @inlined
-def follow_lane(
-    optics: Optics, detection: Detection, sources: Sources, batch: Batch, lane: int, rows: Any, times: Any
+def follow_share(
+    optics: Optics, detection: Detection, sources: Sources, batch: Batch, share: int, rows: Any, times: Any
 ) -> int:
-    """Follow one lane's photons and count their hits. Those that do not fit in its row are counted but not written."""
-    number = batch.first + lane * batch.lane_photons
-    end = min(number + batch.lane_photons, batch.end)
+    """Follow one share's photons and count their hits. Those that do not fit in its row are counted but not written."""
+    number = batch.first + share * batch.share_photons
+    end = min(number + batch.share_photons, batch.end)
     targets, sensors, hits, layer = detection.targets, detection.sensors, 0, Bits(0)
     state, wavelength, position, direction = batch.key, 0, (0.0, 0.0, 0.0), (0.0, 0.0, 1.0)
     time = life = unchecked = 0.0
@@ -130,8 +130,8 @@ def follow_lane(
                     chance += 1.0  # Going on keeps the mean right where the chances add up to a little over 1.
                     if sensors.row[pmt] != DEAD:
                         if hits < rows.shape[1]:
-                            rows[lane, hits] = sensors.row[pmt]
-                            times[lane, hits] = time + distance * optics.slowness[wavelength]
+                            rows[share, hits] = sensors.row[pmt]
+                            times[share, hits] = time + distance * optics.slowness[wavelength]
                         hits += 1
             if targets.oversize == 1:  # Only a module of true size casts a shadow.
                 life = 0.0
