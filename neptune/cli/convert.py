@@ -10,13 +10,18 @@ POSITIONAL = ("files",)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(ReadOptions):
+class _Common:
     files: list[str]
     """Files, folders, globs or stores. The format of each is found from its content."""
     out: Path
     """The store to write."""
     overwrite: bool = False
     """Replace a finished output."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(ReadOptions, _Common):
+    pass
 
 
 def run(options: Options) -> None:

@@ -21,9 +21,7 @@ _BATCH_EVENTS = 256
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(LikelihoodConfig, ReadOptions):
-    """After an interruption, the same command resumes a likelihood fit."""
-
+class _Common:
     data: str
     """A store, or anything that `convert` reads."""
     method: Method
@@ -33,14 +31,22 @@ class Options(LikelihoodConfig, ReadOptions):
     """The table of predictions to write: .parquet, .csv, .db or .h5."""
     start: Path | None = None
     """Predictions to start a likelihood fit from: a direction, a vertex or both. The fit seeds the rest."""
-    linefit: LineFitConfig = field(default_factory=LineFitConfig)
-    """Which hits --method linefit rejects."""
     overwrite: bool = False
     """Replace a finished output."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Options(LikelihoodConfig, ReadOptions, _Common):
+    """After an interruption, the same command resumes a likelihood fit."""
+
+    linefit: LineFitConfig = field(default_factory=LineFitConfig)
+    """Which hits --method linefit rejects."""
+
+
 def _read_start(path: Path, store: EventStore) -> pa.Table:
-    from neptune.evaluation.joining import Truth, align, read_predictions
+    from neptune.evaluation.joining import align
+    from neptune.evaluation.predictions import read_predictions
+    from neptune.evaluation.truth import Truth
 
     table = align(Truth(store), read_predictions(path), str(path), missing_as_failed=True, among_others=True)
     statuses = table["status"].to_pylist()

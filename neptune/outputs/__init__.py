@@ -13,7 +13,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from neptune.errors import NeptuneError
-from neptune.outputs.authorship import SIGNATURE, is_ours, is_shard, listed_shards
+from neptune.outputs.authorship import SIGNATURE, is_ours, is_shard, listed_files
 from neptune.outputs.overlap import check_apart, input_paths
 
 __all__ = [
@@ -50,7 +50,7 @@ def claim(out: str | Path, inputs: Iterable[str | Path] = (), *, wait: bool = Fa
     with ExitStack() as stack:
         stack.callback(_remove_if_empty, [parent for parent in path.parents if not parent.exists()])
         path.parent.mkdir(parents=True, exist_ok=True)
-        lock = path.with_name(f".{path.name}.lock")
+        lock = _workplace(path) / f".{path.name}.lock"
         try:
             stack.enter_context(FileLock(lock, blocking=wait))
         except Timeout:
@@ -62,6 +62,17 @@ def claim(out: str | Path, inputs: Iterable[str | Path] = (), *, wait: bool = Fa
         yield
 
 
+def _workplace(path: Path) -> Path:
+    """Where an output's lock and unfinished files go: beside it, unless it is a disk of its own or they cannot."""
+    is_alone = path.is_dir() and (path.is_mount() or not os.access(path.parent, os.W_OK))
+    return path if is_alone else path.parent
+
+
+def _is_working_file(entry: Path, path: Path) -> bool:
+    ending = entry.name.removeprefix(f".{path.name}.")
+    return ending != entry.name and bool(re.fullmatch(r"lock|\w{8}\.partial", ending))
+
+
 def _remove_if_empty(folders: Iterable[Path]) -> None:
     with suppress(OSError):
         for folder in folders:
@@ -70,9 +81,9 @@ def _remove_if_empty(folders: Iterable[Path]) -> None:
 
 def _remove_abandoned(path: Path) -> None:
     """Remove what a writer that was killed left in `_staged`."""
-    pattern = re.compile(rf"\.{re.escape(path.name)}\.\w{{8}}\.partial")
-    for name in filter(pattern.fullmatch, os.listdir(path.parent)):  # noqa: PTH208
-        shutil.rmtree(path.parent / name, ignore_errors=True)
+    for entry in _workplace(path).iterdir():
+        if _is_working_file(entry, path) and entry.is_dir():
+            shutil.rmtree(entry, ignore_errors=True)
 
 
 def check_file(path: Path, overwrite: bool) -> None:
@@ -99,7 +110,7 @@ def check_folder(path: Path, overwrite: bool, marker: str) -> None:
         return
     if not path.is_dir():
         raise NeptuneError(f"{path} is a file. Give the name of a folder to write.")
-    if not any(path.iterdir()):
+    if all(_is_working_file(entry, path.resolve()) for entry in path.iterdir()):
         return
     if not (path / marker).exists() or not is_ours(path / marker):
         raise NeptuneError(
@@ -121,7 +132,7 @@ def _foreign(path: Path) -> NeptuneError:
 def _staged(path: Path) -> Iterator[Path]:
     """A path with the same name, on the same file system, in a hidden folder that is removed afterwards."""
     try:
-        with tempfile.TemporaryDirectory(prefix=f".{path.name}.", suffix=".partial", dir=path.parent) as folder:
+        with tempfile.TemporaryDirectory(prefix=f".{path.name}.", suffix=".partial", dir=_workplace(path)) as folder:
             yield Path(folder) / path.name
     except OSError as error:
         if error.errno not in _NO_ROOM:
@@ -174,15 +185,17 @@ def _merge(staged: Path, path: Path, marker: str) -> None:
     for folder in folders:
         if folder.is_file():
             raise _foreign(folder)
-    shards = {shard for folder in folders for shard in listed_shards(folder)}
+    listed = {file for folder in folders for file in listed_files(folder)}
     for name in names:
-        if (path / name).is_dir() or (is_shard(staged / name) and (path / name).exists() and path / name not in shards):
+        if (path / name).is_dir() or (is_shard(staged / name) and (path / name).exists() and path / name not in listed):
             raise _foreign(path / name)
     # Deleting large files takes long, so the old ones are only moved while the folder is incomplete.
     bin_folder = Path(tempfile.mkdtemp(dir=staged.parent))
-    for number, old in enumerate([*(path / name for name in reversed(names)), *shards]):
+    for number, old in enumerate([*(path / name for name in reversed(names)), *listed]):
         if os.path.lexists(old):
             old.rename(bin_folder / str(number))
     for name in names:
         (path / name).parent.mkdir(parents=True, exist_ok=True)
         (staged / name).rename(path / name)
+    for folder in {file.parent for file in listed} - folders - {path}:
+        _remove_if_empty([folder])

@@ -1,7 +1,9 @@
 """Tell neptune's files from other people's, by their content."""
 
+import json
 import re
 import struct
+from contextlib import suppress
 from pathlib import Path
 
 from neptune import __version__
@@ -68,7 +70,17 @@ def _is_unsigned_output(path: Path, start: bytes) -> bool:
     return not schema.metadata and list(schema)[:2] == [pa.field("event_id", "int64"), pa.field("status", "string")]
 
 
-def listed_shards(folder: Path) -> list[Path]:
+def listed_files(folder: Path) -> list[Path]:
+    """What an output in `folder` says is part of it: a store's shards, or the files of a set of stores."""
+    files = _listed_shards(folder)
+    with suppress(OSError, ValueError, KeyError):
+        names = json.loads((folder / "_stores.json").read_bytes())["stores"]
+        for store in (entry for entry in folder.iterdir() if entry.name in names and not entry.is_symlink()):
+            files += [store / "_store.json", *_listed_shards(store)]
+    return files
+
+
+def _listed_shards(folder: Path) -> list[Path]:
     """The shards of the store in `folder`, if there is one. A damaged list still gives those that can be made out."""
     manifest = folder / "_store.json"
     names = _SHARD_ENTRY.findall(manifest.read_bytes()) if manifest.is_file() else []
@@ -77,4 +89,4 @@ def listed_shards(folder: Path) -> list[Path]:
 
 def is_shard(path: Path) -> bool:
     path = path.resolve()
-    return path.name.startswith("part-") and path in listed_shards(path.parent)
+    return path.name.startswith("part-") and path in _listed_shards(path.parent)

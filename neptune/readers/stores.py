@@ -73,8 +73,9 @@ def _as_input(store: EventStore, detector: Detector) -> Input:
 
 def file_mark(name: str) -> str:
     """Tells an input from others under any name, by the size and both ends of its file, or of its several files."""
-    mark = xxh3_64()
-    for path in [Path(name)] if Path(name).is_file() else sorted(map(Path, glob.glob(name))):  # noqa: PTH207
+    paths = [Path(name)] if Path(name).is_file() else sorted(map(Path, glob.glob(name)))  # noqa: PTH207
+    mark = xxh3_64(b"" if paths else name.encode())
+    for path in paths:
         with path.open("rb") as file:
             size = path.stat().st_size
             mark.update(f"{size}".encode() + file.read(_END_BYTES))

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -146,3 +147,27 @@ def test_a_failed_claim_leaves_no_folders(tmp_path):
     with pytest.raises(RuntimeError), claim(tmp_path / "new/deep/out"), output_file(tmp_path / "new/deep/out"):
         raise RuntimeError
     assert not list(tmp_path.iterdir())
+
+
+def test_a_smaller_set_of_stores_replaces_a_larger_one(tmp_path):
+    for names in (["a", "b"], ["a"]):
+        with output_folder(tmp_path / "set", True, marker="_stores.json") as folder:
+            for name in names:
+                write_store(folder / name, [toy_events(len(names))], {})
+            (folder / "_stores.json").write_text(json.dumps({"note": SIGNATURE, "stores": names}))
+        write_store(tmp_path / "set" / f"mine{len(names)}", [toy_events(1)], {})
+    assert sorted(path.name for path in (tmp_path / "set").iterdir()) == ["_stores.json", "a", "mine1", "mine2"]
+    assert len(EventStore.open(tmp_path / "set/a")) == 1
+
+
+def test_a_disk_of_its_own_is_written_from_within(tmp_path, monkeypatch):
+    (disk := tmp_path / "disk").mkdir()
+    monkeypatch.setattr(type(disk), "is_mount", lambda path: path == disk)
+
+    def chunks():
+        assert list(tmp_path.iterdir()) == [disk]
+        yield toy_events(2)
+
+    for overwrite in (False, True):
+        write_store(disk, chunks(), {}, overwrite=overwrite)
+    assert sorted(path.name for path in disk.iterdir()) == ["_store.json", "part-00000.parquet"]
