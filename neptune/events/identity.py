@@ -37,25 +37,29 @@ def _hit_hashes(events: Events) -> np.ndarray:
     return splitmix64(reduce_events(np.add, bits, events.offsets).astype(np.uint64), 0)
 
 
-def _label_hashes(labels: pa.Table, names: Sequence[str], needed: int) -> tuple[np.ndarray, np.ndarray]:
-    """(B,) uint64 hashes of labels in float32, and whether each event has the first `needed` of them."""
-    numeric = [
-        field.name for field in labels.schema if pa.types.is_floating(field.type) or pa.types.is_integer(field.type)
-    ]
+def _numbers(labels: pa.Table, names: Sequence[str]) -> np.ndarray:
+    """(B, names) float32, which is all that some formats keep. NaN where a label is missing or no number."""
+    numeric = [f.name for f in labels.schema if pa.types.is_floating(f.type) or pa.types.is_integer(f.type)]
     with np.errstate(over="ignore"):
-        values = vectors(labels.select(numeric), names).astype(np.float32)
-    hashes = np.zeros(len(labels), dtype=np.uint64)
+        return vectors(labels.select(numeric), names).astype(np.float32)
+
+
+def _row_hashes(values: np.ndarray) -> np.ndarray:
+    hashes = np.zeros(len(values), dtype=np.uint64)
     for column in values.T:
         hashes = splitmix64(hashes ^ (np.nan_to_num(column) + np.float32(0)).view(np.uint32), 0)
-    return hashes, np.isfinite(values[:, :needed]).all(axis=1)
+    return hashes
 
 
 def content_keys(events: Events) -> np.ndarray:
-    """(B,) split keys for events without ids: from the true energy and vertex if they are known, else from the hits.
+    """(B,) split keys for events without ids: from the true interaction if it is known, else from the hits.
 
     The truth goes first because it stays the same when the particle is simulated again, or given noise.
     """
-    hashes, is_known = _label_hashes(events.label_table(), _INTERACTION, len(_INTERACTION))
+    values = _numbers(events.label_table(), (*_INTERACTION, "dir_z"))
+    is_known = np.isfinite(values[:, :-1]).all(axis=1)
+    values[:, -1] = np.abs(values[:, -1])  # No convention of angles changes this much of the direction.
+    hashes = _row_hashes(values)
     return keys_of_hashes(hashes if is_known.all() else np.where(is_known, hashes, _hit_hashes(events)))
 
 
@@ -65,8 +69,9 @@ def _half(hashes: np.ndarray) -> np.ndarray:
 
 def _truth_half(labels: pa.Table) -> np.ndarray:
     """Zero for an event without a true direction."""
-    hashes, is_known = _label_hashes(labels, _TRUTH, len(DIRECTION_LABELS))
-    return np.where(is_known, np.maximum(_half(hashes), 1), 0)
+    values = _numbers(labels, _TRUTH)
+    is_known = np.isfinite(values[:, : len(DIRECTION_LABELS)]).all(axis=1)
+    return np.where(is_known, np.maximum(_half(_row_hashes(values)), 1), 0)
 
 
 def event_checksums(events: Events) -> np.ndarray:

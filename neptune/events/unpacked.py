@@ -18,7 +18,7 @@ from xxhash import xxh3_128_hexdigest
 from neptune.errors import NeptuneError
 from neptune.events.events import HIT_COLUMNS
 from neptune.events.store import EventStore
-from neptune.outputs import claim, output_folder
+from neptune.outputs import NoRoomError, claim, output_folder
 
 HITS = "hits.bin"
 """A row of four-byte values for each hit, so that an event is one piece of the file."""
@@ -43,8 +43,11 @@ def unpack(store: EventStore, cache: Path) -> Path:
         _sweep(cache, entry)
         if not all((entry / name).exists() for name in (HITS, EVENTS)):
             shutil.rmtree(entry, ignore_errors=True)
-            with output_folder(entry, marker=EVENTS) as folder:
-                _fill(store.whole(), folder)
+            try:
+                with output_folder(entry, marker=EVENTS) as folder:
+                    _fill(store.whole(), folder)
+            except NoRoomError as error:
+                raise NoRoomError(f"{error} Or move this cache: set HF_DATASETS_CACHE to a larger disk.") from None
         (entry / _USE).write_text(json.dumps({"host": socket.gethostname(), "shards": _stamps(store.shards)}))
     return entry
 

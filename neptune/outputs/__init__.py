@@ -18,6 +18,7 @@ from neptune.outputs.overlap import check_apart, input_paths
 
 __all__ = [
     "SIGNATURE",
+    "NoRoomError",
     "check_apart",
     "check_file",
     "check_folder",
@@ -30,6 +31,10 @@ __all__ = [
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _claimed: set[tuple[int, Path]] = set()
 """The outputs that this process holds, each with its thread."""
+
+
+class NoRoomError(NeptuneError):
+    """The disk is full, or the user's quota on it."""
 
 
 @contextmanager
@@ -137,7 +142,7 @@ def _staged(path: Path) -> Iterator[Path]:
     except OSError as error:
         if error.errno not in _NO_ROOM:
             raise
-        raise NeptuneError(
+        raise NoRoomError(
             f"There is no room to write {path} ({os.strerror(error.errno)}). Free some space, and run this again."
         ) from error
 

@@ -24,13 +24,13 @@ from neptune.readers import kaggle
 from neptune.readers.assembly import Conversion
 from neptune.readers.discovery import find_inputs
 from neptune.readers.geometry import Geometry, open_geometry
-from neptune.readers.hit_columns import ID_COLUMNS, KNOWN_COLUMNS, find_column
-from neptune.readers.hit_table import HitTable, as_table, id_column, read_hit_table, scan_memory
+from neptune.readers.hit_columns import ID_COLUMNS, find_column
+from neptune.readers.hit_table import as_table, id_column, memory_hits, read_hit_table
 from neptune.readers.labels import KNOWN_LABELS
 from neptune.readers.options import ReadOptions
 from neptune.readers.source import Input, Job
 from neptune.readers.stores import store_inputs, without_conversions
-from neptune.readers.tables import PARQUET_MAGIC, column_names, event_ids, first_bytes, is_filler, open_table, spelled
+from neptune.readers.tables import PARQUET_MAGIC, event_ids, first_bytes, is_filler, open_table, spelled
 from neptune.readers.truth import index_truth
 
 Paths = str | Path | Sequence[str | Path]
@@ -149,24 +149,21 @@ def _name(data: Paths) -> str:
     return ", ".join(map(str, _as_list(data)))
 
 
-def _inputs(data: Paths, options: ReadOptions) -> list[Input | EventStore]:
+def _inputs(data: Any, options: ReadOptions) -> list[Input | EventStore]:
     return without_conversions(find_inputs(_as_list(data), options), _as_list(data))
 
 
 def _memory_input(data: Any, mapping: Mapping[str, str]) -> Input:
     name = "the table of hits"
-    table = as_table(data, "The table of hits")
-    table = table.rename_columns(column_names(table.column_names, KNOWN_COLUMNS, name))
-    hits = HitTable.open(partial(scan_memory, table), table.column_names, mapping, name)
-    return Input(name, "hit table", partial(read_hit_table, hits))
+    return Input(name, "hit table", partial(read_hit_table, memory_hits(data, mapping, name)))
 
 
 def _conversion(inputs: Sequence[Input | EventStore], job: Job, selection: Selection) -> Conversion:
     stores = iter(store_inputs([item for item in inputs if isinstance(item, EventStore)]))
     sources = [next(stores) if isinstance(item, EventStore) else item for item in inputs]
     formats = {source.format for source in sources}
-    if job.truth_name is not None and formats <= {"hit table", "store", "KM3NeT offline ROOT"}:
-        raise NeptuneError(f"{job.truth_name} is not a file of labels by event id. Check --truth.")
+    if formats <= {"hit table", "store", "KM3NeT offline ROOT"}:
+        job.refuse_truth_name()
     if job.options.pulses is not None and formats <= {"hit table", "Kaggle"}:
         job.say(sources[0].name, "has one series of hits, so --pulses has no effect on it.")
     return Conversion(sources, job, selection)

@@ -34,8 +34,8 @@ def _without_revived(detector: Detector, stores: Sequence[EventStore]) -> Detect
     """In a joined store, only a sensor that is dead in all of its parts is dead."""
     if detector.dead is None:
         return detector
-    masks = [store.detector.dead for store in stores]
-    if any(mask is None or mask.shape != detector.dead.shape for mask in masks):
+    masks = [store.detector.dead for store in stores if store.detector.dead is not None]
+    if len(masks) < len(stores) or any(mask.shape != detector.dead.shape for mask in masks):
         return replace(detector, dead=None)
     return replace(detector, dead=np.all(masks, axis=0))
 

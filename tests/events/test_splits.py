@@ -151,4 +151,16 @@ def test_the_hashes_of_content_never_change():
     truth = {name: [0.6, None] for name in ("energy", "vertex_x", "vertex_y", "vertex_z", "dir_x")}
     events = read_events(hits, truth=truth | {"event_id": [1, 2], "dir_y": [0.8, None], "dir_z": [0.0, None]})
     found = [*content_keys(events), *event_checksums(events), *keys_of_ids(np.array(["run7/1", "12"]))]
-    assert found == [384081997172912, 510134330016616, 180388631034076, 15203187, 146237621284165, 12]
+    assert found == [505715423007275, 510134330016616, 180388631034076, 15203187, 146237621284165, 12]
+
+
+def test_a_particle_keeps_its_split_whatever_its_hits_and_its_convention_of_angles(tables, tmp_path):
+    """Only their directions tell these events apart."""
+    same = {name: [1e3] * EVENTS for name in ("energy", "vertex_x", "vertex_y", "vertex_z")}
+    angles = {"zenith": np.linspace(0.1, 1.5, EVENTS), "azimuth": np.ones(EVENTS)}
+    found = []
+    for table, convention in zip(tables[4:], ("origin", "travel"), strict=True):
+        hits = table.select(["x", "y", "z", "t", "charge"]).to_pydict()
+        pq.write_table(pa.table(hits | same | angles), tmp_path / "a.parquet")
+        found.append(read_events(tmp_path / "a.parquet", angles=convention, split="train").event_id.tolist())
+    assert found[0] == found[1] and EVENTS / 2 < len(found[0]) < EVENTS
