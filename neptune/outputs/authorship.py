@@ -2,7 +2,6 @@
 
 import json
 import re
-import struct
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,7 +25,8 @@ _WITNESSES = {
     "resolution.png": "default/config.json",
 }
 """Files without a signature, and the file that is always written along with each."""
-_UNSIGNED_SCAN_PIXELS = (1100, 390)
+_UNSIGNED_SCAN = re.compile(rb'IHDR\0\0\x04L\0\0\x01\x86|\[ 0 0 792 280\.8 \]|width="792pt" height="280\.8pt"')
+"""A picture of 11 by 3.9 inches, as PNG, PDF and SVG state it."""
 
 
 def is_ours(path: Path) -> bool:
@@ -56,8 +56,8 @@ def _is_unsigned_output(path: Path, start: bytes) -> bool:
     """Yield tables, sky scans and predictions of format 1 have no signature, but each has a form of its own."""
     if path.name == "tables.json":
         return b'"group_index"' in start and b'"lead_time"' in start
-    if start.startswith(b"\x89PNG"):
-        return start[16:24] == struct.pack(">II", *_UNSIGNED_SCAN_PIXELS) and b"Matplotlib" in start
+    if path.suffix.lower() in (".png", ".pdf", ".svg"):
+        return b"Matplotlib" in start and bool(_UNSIGNED_SCAN.search(start))
     if not start.startswith(b"PAR1"):
         return False
     import pyarrow as pa

@@ -11,7 +11,7 @@ import pytest
 from neptune.errors import NeptuneError
 from neptune.events import EventStore, write_store
 from neptune.events import store as store_module
-from neptune.outputs import SIGNATURE, check_folder, claim, output_file, output_folder
+from neptune.outputs import SIGNATURE, check_file, check_folder, claim, output_file, output_folder
 from neptune.readers import convert
 from toy import toy_events
 
@@ -171,3 +171,13 @@ def test_a_disk_of_its_own_is_written_from_within(tmp_path, monkeypatch):
     for overwrite in (False, True):
         write_store(disk, chunks(), {}, overwrite=overwrite)
     assert sorted(path.name for path in disk.iterdir()) == ["_store.json", "part-00000.parquet"]
+
+
+@pytest.mark.parametrize("ending", ["png", "pdf", "svg"])
+def test_a_released_sky_scan_is_told_from_the_users_figure(tmp_path, ending):
+    from matplotlib.figure import Figure
+
+    for size, message in {(11, 3.9): "Pass --overwrite", (6, 4): "did not write it"}.items():
+        Figure(figsize=size).savefig(path := tmp_path / f"sky.{ending}", dpi=100)
+        with pytest.raises(NeptuneError, match=message):
+            check_file(path, False)
