@@ -87,7 +87,8 @@ def icecube_origin(positions: np.ndarray) -> np.ndarray | None:
     z = positions[:, 2] - origin[2]
     if not (_Z_RANGE_M[0] < z.min() and z.max() < _Z_RANGE_M[1]):
         return None
-    places = np.unique(positions[:, 0].round() + 1j * positions[:, 1].round())
+    east, north = positions[:: len(positions) // 100_000 + 1, :2].round().T
+    places = np.unique(east + 1j * north)
     places = np.column_stack([places.real, places.imag])[:: len(places) // 2000 + 1]
     strings = string_positions()
     if np.mean(distance_to_strings(places, strings) < _STRING_TOLERANCE_M) < 0.9:

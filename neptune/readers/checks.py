@@ -15,8 +15,8 @@ from neptune.events.ragged import offsets_from_counts, owners
 from neptune.readers.layout import LARGEST_ARRAY_M, SMALLEST_ARRAY_M
 from neptune.readers.source import Batch, Job
 
-_SAMPLE_EVENTS = 100
-_HITS_PER_EVENT = 200
+_SAMPLE_EVENTS = 300
+_HITS_PER_EVENT = 100
 _MOST = 0.9
 """The share of the events that must show a fault."""
 _TOO_FAST = 0.05
@@ -94,7 +94,8 @@ class _Sample:
 def check_events(events: Events, batch: Batch, source: str, job: Job) -> None:
     """Refuse a file whose hits contradict its units or its directions. What the user has stated is not doubted."""
     has_own_truth = batch.is_standard and job.truth is None
-    if has_own_truth or ("checked", source) in job.cache or not len((sample := _Sample.of(events)).rows):
+    checked: set[str] = job.cache.setdefault("checked", set())
+    if has_own_truth or source in checked or not len((sample := _Sample.of(events)).rows):
         return
     units = job.options.unit_factors()
     if not batch.is_standard:
@@ -104,10 +105,10 @@ def check_events(events: Events, batch: Batch, source: str, job: Job) -> None:
         if units.get("t") != 1:
             _check_rounding(events, sample, source)
         if "t" not in units:
-            _check_speed(sample, source)
+            _check_speed(sample, "position" in units, source)
+    checked.add(source)
     if job.options.angles == "auto":
-        _check_directions(events, sample, job.options.truth if job.truth is not None and job.options.truth else source)
-    job.cache["checked", source] = True
+        _check_directions(events, sample, (job.truth is not None and job.options.truth) or source, len(checked))
 
 
 def _check_positions(sample: _Sample, source: str) -> None:
@@ -123,10 +124,13 @@ def _check_positions(sample: _Sample, source: str) -> None:
 def _check_rounding(events: Events, sample: _Sample, source: str) -> None:
     """A float that is too narrow for the clock gives many hits the same time."""
     late = sample.rows[np.abs(events.time_offset[sample.rows]) >= _FLOAT32_FAILS_NS]
+    if not len(late):
+        return
     spans = list(map(slice, events.offsets[late], np.minimum(events.offsets[late] + 2000, events.offsets[late + 1])))
-    steps = np.concatenate([np.diff(events.t[span])[np.diff(events.sensor[span]) != 0] for span in spans] or [[]])
+    module = events.detector.module_index
+    steps = np.concatenate([np.diff(events.t[s])[np.diff(module[events.sensor[s]]) != 0] for s in spans])
     step = steps[steps > 0].min(initial=np.inf)
-    clock = np.abs(events.time_offset[late]).max(initial=0)
+    clock = np.abs(events.time_offset[late]).max()
     if step >= 6 and np.count_nonzero(steps == 0) >= max(2, 0.05 * len(steps)):
         raise NeptuneError(
             f"{source} has times near {clock:.3g} ns that were rounded "
@@ -136,19 +140,22 @@ def _check_rounding(events: Events, sample: _Sample, source: str) -> None:
         )
 
 
-def _check_speed(sample: _Sample, source: str) -> None:
+def _check_speed(sample: _Sample, has_position_unit: bool, source: str) -> None:
     if not (is_large := sample.size > 10).any():
         return
     size, duration = sample.size[is_large], sample.duration[is_large]
     crossings = duration * LIGHT_SPEED_M_PER_NS / size
     fix = "State the unit with --units {}, or pass --units t=ns if the file is right as it is."
     found = f"{source} has events that cross {np.median(size):,.0f} m in {np.median(duration):.3g} ns"
-    if np.mean(crossings < _TOO_FAST) >= _MOST:
-        # Times in a larger unit have many decimals. Without those or any order, the hits are no evidence of a unit.
-        if not ((sample.t * 16 % 1 != 0).any() or sample.has_order):
-            return
-        if size.max() > LARGEST_ARRAY_M / 2:
-            raise NeptuneError(f"{found}, so its positions seem to be in cm or mm. {fix.format('position=cm or mm')}")
+    # Times in a larger unit have many decimals. Without those or any order, the hits are no evidence of a unit.
+    limit = _TOO_FAST if len(sample.t) >= 20 else _TOO_FAST / 5  # A few hits may be simultaneous by chance.
+    is_fast = np.mean(crossings < limit) >= _MOST and ((sample.t * 16 % 1 != 0).any() or sample.has_order)
+    if size.max() > LARGEST_ARRAY_M and not has_position_unit and (is_fast or sample.has_order):
+        raise NeptuneError(
+            f"{found}, so its positions seem to be in cm or mm. State their unit with --units position=cm or mm, "
+            "or with --units position=m if they are in metres."
+        )
+    if is_fast:
         typical = np.median(crossings)
         unit, name = ("us", "µs") if typical > 1e-4 else ("ms", "ms") if typical > 1e-7 else ("s", "s")
         raise NeptuneError(f"{found}, faster than light, so its times seem to be in {name}. {fix.format(f't={unit}')}")
@@ -156,7 +163,7 @@ def _check_speed(sample: _Sample, source: str) -> None:
         raise NeptuneError(f"{found}, far slower than light, so its times seem to be in ps. {fix.format('t=ps')}")
 
 
-def _check_directions(events: Events, sample: _Sample, source: str) -> None:
+def _check_directions(events: Events, sample: _Sample, source: str, files: int) -> None:
     label = np.column_stack([events.label(name)[sample.rows] for name in DIRECTION_LABELS])
     if not np.isfinite(label).any():
         return
@@ -168,7 +175,7 @@ def _check_directions(events: Events, sample: _Sample, source: str) -> None:
         return
     # Without their means, since a detector's shape or its ice can push every event's light the same way.
     drift, label = (v - v.mean(axis=0) for v in (drift[is_known] / length[is_known], label[is_known]))
-    across, up = _is_opposed(np.sum((drift * label)[:, :2], axis=1)), _is_opposed(drift[:, 2] * label[:, 2])
+    across, up = (_is_opposed((drift * label)[:, axes].sum(axis=1), files) for axes in ([0, 1], [2]))
     if across or up:
         raise NeptuneError(
             f"{source} has true directions that run against the light of their events"
@@ -178,7 +185,7 @@ def _check_directions(events: Events, sample: _Sample, source: str) -> None:
         )
 
 
-def _is_opposed(agreement: np.ndarray) -> bool:
-    """Whether (B,) products are negative so often that chance would do it less than once in 10,000 files."""
+def _is_opposed(agreement: np.ndarray, files: int) -> bool:
+    """Whether (B,) products are negative too often. Chance does that in one of 10,000 runs, of any length."""
     votes = np.sign(agreement[np.abs(agreement) > 1e-6])
-    return bool(votes.sum() < -max(3.8 * np.sqrt(len(votes)), 0.4 * len(votes)))
+    return bool(votes.sum() < -np.sqrt(len(votes) * (16 + 4 * np.log(files))))

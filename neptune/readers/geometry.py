@@ -65,6 +65,8 @@ class Geometry:
     """(S,) the file's detector-wide ids. Without them, a hit's sensor_id counts rows from 0."""
     has_medium: bool = False
     """The file or the user said what the medium is."""
+    is_builtin: bool = False
+    """Its strings stand on a regular pattern, and so only near the real ones."""
     numbered: bool = True
     """False if the string and module numbers were inferred."""
     det_id: int | None = None
@@ -84,7 +86,7 @@ def read_geometry(path: str | Path, medium: str | None = None) -> Detector:
 def open_geometry(path: Path, medium: str | None = None) -> Geometry:
     if not path.is_file():
         if (name := str(path).lower()) in BUILTIN_NAMES:
-            return Geometry(detector=in_medium(builtin_detector(name), medium), has_medium=True)
+            return Geometry(detector=in_medium(builtin_detector(name), medium), has_medium=True, is_builtin=True)
         raise NeptuneError(
             f"{path} {'is not a file' if path.exists() else 'does not exist'}. "
             f"Give a geometry file, or one of the built-in geometries {listed(BUILTIN_NAMES)}."

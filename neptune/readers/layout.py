@@ -8,6 +8,8 @@ from neptune.events.icecube import distance_to_strings, string_positions
 SMALLEST_ARRAY_M, LARGEST_ARRAY_M = 4.0, 12_000.0
 """No telescope is smaller or larger. Gen2, the largest, is 3.5 km across, and a line of ORCA is 16,000 cm long."""
 _STRING_RADIUS_M = 3.0
+_MOST_PLACES = 100_000
+"""Sensors on more square metres than this do not stand on strings."""
 _MODULE_SIZE_M = 0.8
 """The PMTs of a D-Egg, the longest module, are 0.5 m apart. The closest modules, the Upgrade's, are over 2 m apart."""
 
@@ -66,6 +68,8 @@ def strings_from_positions(positions: np.ndarray) -> np.ndarray:
 
     x, y = positions[:, :2].round().T
     first, cell = distinct_rows(row_keys(x, y))
+    if len(first) > _MOST_PLACES:
+        return cell.astype(np.int64) + 1
     order = np.lexsort((y[first], x[first]))
     tree = KDTree(np.column_stack([x, y])[first[order]], balanced_tree=False, compact_nodes=False)
     pairs = tree.query_pairs(_STRING_RADIUS_M, output_type="ndarray")

@@ -11,10 +11,10 @@ from neptune.readers.surroundings import has_km3net_spacing, is_in_sea
 
 _SAMPLE_HITS = 100_000
 _DIM_MODULE_HITS = 6
-_PROMPT_NS, _RELATED_NS = 15.0, 500.0
-_LEAST_GAPS = 50
-_ICE_BELOW, _WATER_ABOVE = 0.25, 0.45
-"""Of `prompt_share`."""
+_EDGES_NS = (0.0, 15.0, 500.0, 1000.0)
+"""Gaps between a module's hits that are prompt, that scattering explains, and that only noise does."""
+_ICE_BELOW, _WATER_ABOVE = 0.15, 0.22
+"""Of `prompt_share`. neptune's own simulation gives 0.03 to 0.08 in ice, and about 0.3 in water."""
 _ENOUGH_TO_ASK = 200
 """Fewer hits than this are somebody's trial of a format."""
 
@@ -53,5 +53,7 @@ def prompt_share(batch: Batch, module: np.ndarray) -> float:
     is_same = (np.diff(event[order]) == 0) & (np.diff(module[order]) == 0)
     group = np.r_[0, np.cumsum(~is_same)]
     gaps = np.diff(time[order])[is_same & (np.bincount(group)[group[1:]] <= _DIM_MODULE_HITS)]
-    gaps = gaps[gaps < _RELATED_NS]
-    return float(np.mean(gaps < _PROMPT_NS)) if len(gaps) >= _LEAST_GAPS else np.nan
+    prompt, late, noise = np.histogram(gaps, _EDGES_NS)[0]
+    widths = np.diff(_EDGES_NS) / (_EDGES_NS[3] - _EDGES_NS[2])
+    prompt, late = prompt - noise * widths[0], late - noise * widths[1]
+    return float(prompt / (prompt + max(late, 0))) if prompt + late > 50 + 2 * noise else np.nan

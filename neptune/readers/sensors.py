@@ -9,6 +9,7 @@ import numpy as np
 from neptune.errors import NeptuneError
 from neptune.events.detector import ICECUBE, Detector, check_sensor_limit
 from neptune.events.frames import ICECUBE_DEPTH_M
+from neptune.progress import note
 from neptune.readers.geometry import Geometry
 from neptune.readers.layout import (
     distinct_rows,
@@ -25,6 +26,7 @@ from neptune.readers.source import Batch
 from neptune.readers.surroundings import in_medium, with_km3net_site
 
 _HIT_DETAILS = (*PMT_DIRECTION, "dom_type", "rde")
+_GRID_ERROR_M = 45.0
 POSITION_TOLERANCE_M = 1.0
 MAX_SWAY_M = 25.0
 """A sensor known by its numbers may be this far from its nominal place, as lines lean in the sea current."""
@@ -42,6 +44,7 @@ class SensorTable:
         self._name = "the sensors that were hit"
         self._keys = np.zeros((4, 0), dtype=np.int32)
         self._positions = np.zeros((0, 3))
+        self._surveyed: list[int] = []
         self._kind: str | None = None
         self._details: dict[str, np.ndarray] = {}
         """What the first hit on each collected sensor says about it."""
@@ -144,6 +147,7 @@ class SensorTable:
         rows = sites["row"] if "row" in sites else self._by_numbers(sites)
         if "x" in sites:
             positions = _positions(sites)
+            self._survey(rows, positions, source)
             tolerance = MAX_SWAY_M if "row" in sites else 0.01
             unsure = (rows < 0) | (np.linalg.norm(self.detector.positions[rows] - positions, axis=1) > tolerance)
             if unsure.any():
@@ -153,15 +157,36 @@ class SensorTable:
             raise NeptuneError(
                 f"{source} has a hit on {_described(sites, rows.argmin())}, which is not in the geometry "
                 f"{self.detector.name} ({np.count_nonzero(rows < 0):,} of {len(rows):,} sensors checked are not). "
-                + (self._unit_advice(sites) or "Pass the geometry that these events were made with as --geometry.")
+                + self._advice(sites)
             )
         return rows
 
-    def _unit_advice(self, sites: dict[str, np.ndarray]) -> str:
+    def _advice(self, sites: dict[str, np.ndarray]) -> str:
         for unit, factor in UNITS["position"].items() if "x" in sites else ():
             if factor != 1 and (_nearest(self.detector.positions, factor * _positions(sites)[:1000]) >= 0).all():
                 return f"Its positions seem to be in {unit}: pass --units position={unit}."
-        return ""
+        if self._geometry is not None and self._geometry.is_builtin:
+            return "A built-in geometry is only like the real one. Pass the detector's own file as --geometry, or none."
+        return "Pass the geometry that these events were recorded or simulated with as --geometry."
+
+    def _survey(self, rows: np.ndarray, positions: np.ndarray, source: str) -> None:
+        """Move the strings of the built-in IceCube to where numbered hits show the real ones to be."""
+        detector = self.detector
+        if self._geometry is None or not self._geometry.is_builtin or detector.family != ICECUBE or (rows < 0).any():
+            return
+        error = positions - detector.positions[rows]
+        distance = np.linalg.norm(error, axis=1)
+        if distance.max() < 0.01 or distance.max() > _GRID_ERROR_M:
+            return
+        shift = np.zeros((detector.string.max() + 1, 3))
+        shift[detector.string[rows]] = error
+        shift[self._surveyed] = 0
+        if not self._surveyed:
+            note(f"{source}: moving the strings of the built-in IceCube to where its hits show the real ones to be.")
+        self._surveyed = sorted({*self._surveyed, *detector.string[rows].tolist()})
+        moved = detector.positions + shift[detector.string]
+        moved[rows] = positions
+        self.detector = replace(detector, positions=moved)
 
     def _by_numbers(self, sites: dict[str, np.ndarray]) -> np.ndarray:
         assert self._geometry is not None

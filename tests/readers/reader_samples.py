@@ -83,3 +83,28 @@ def assert_holds(events, hits):
     found = (np.repeat(events.event_id, events.num_hits), events.time, events.x, events.y, events.z, events.charge)
     assert list(zip(*found, strict=True)) == sorted(zip(*columns, strict=True))
     np.testing.assert_allclose(events.detector.positions[events.sensor], np.column_stack(found[2:5]), atol=1e-3)
+
+
+def lit_tracks(detector=GEOMETRY, events=40, seed=0, scatter_ns=60.0, modules=25):
+    """Hits along straight tracks, three on each of the nearest modules, and the tracks' (B, 3) directions."""
+    rng = np.random.default_rng(seed)
+    direction = rng.normal(size=(events, 3))
+    direction /= np.linalg.norm(direction, axis=1, keepdims=True)
+    parts = []
+    for event, way in enumerate(direction):
+        step = detector.positions - detector.origin - rng.normal(0, 30, 3)
+        along = step @ way
+        across = np.linalg.norm(step - along[:, None] * way, axis=1)
+        rows = np.repeat(np.argsort(across)[:modules], 3)
+        t = 1e4 + (along[rows] + 0.9 * across[rows]) / 0.2998 + rng.exponential(scatter_ns, len(rows))
+        parts.append(np.column_stack([np.full(len(rows), event), detector.positions[rows], t]))
+    event_id, x, y, z, t = np.concatenate(parts).T.copy()
+    return {"event_id": event_id.astype(np.int64), "x": x, "y": y, "z": z, "t": t}, direction
+
+
+def table_writer_rows(event, exists=1, **columns):
+    """A table of IceCube's table writer."""
+    header = {"Run": 1, "Event": event, "SubEvent": 0, "SubEventStream": 6, "exists": exists}
+    return np.rec.fromarrays(
+        np.broadcast_arrays(*map(np.atleast_1d, (header | columns).values())), names=[*header, *columns]
+    )
