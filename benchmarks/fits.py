@@ -12,10 +12,11 @@ from processes import measure
 from pyarrow import csv
 from scipy.stats import chi2
 
-from neptune.evaluation.joining import directions, vectors
+from neptune.drawing.style import color
 from neptune.evaluation.metrics import evaluate
-from neptune.evaluation.plotting import GUIDE, color, finish, new_axes
+from neptune.evaluation.plotting import GUIDE, finish, new_axes
 from neptune.events import Events, write_store
+from neptune.events.columns import directions, vectors
 from neptune.events.frames import angle_between, arrival_angles
 from neptune.fits.config import LikelihoodConfig
 from neptune.fits.methods import fitter

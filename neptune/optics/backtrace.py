@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neptune.optics.compiling import inlined, kernel
+from neptune.optics.cone import CONE_SHAPE, score_cone
 from neptune.optics.directions_fit import DirectionTally, empty_direction_tally, murkiness_at, score_direction
 from neptune.optics.emitters import LIGHT_SPEED
 from neptune.optics.medium import ARRIVAL_COSINES, WAVELENGTHS, Medium
@@ -77,6 +78,8 @@ class Record(NamedTuple):
     standard: tuple[Tally, Tally]
     bare: tuple[Tally, Tally]
     directions: tuple[DirectionTally, DirectionTally]
+    cone: np.ndarray
+    """As `score_cone` takes it."""
     weights: np.ndarray
     """(`ARRIVAL_COSINES`, 2) for the standard and the bare collector."""
 
@@ -143,16 +146,17 @@ def _tally(
     travel = moved((0.0, 0.0, 0.0), launch, -1.0)
     row = _cell((travel[2] + 1.0) / 2, len(record.weights))
     weights = weight * record.weights[row, 0], weight * record.weights[row, 1]
+    state, closest, aside, track, track_delay = beside_track(optics, fastest, wavelength, offset, emission, time, state)
+    if closest < MAX_DISTANCE_M:
+        _score(record.standard[1], record.bare[1], closest, aside, track, track_delay, weights)
+        score_direction(record.directions[1], closest, aside, track, track_delay, wavelength, travel, weights[1])
     r, sight = split_length(offset)
     if r < MAX_DISTANCE_M:
-        delay = time - r * fastest
+        delay, showers = time - r * fastest, record.directions[0]
         _score(record.standard[0], record.bare[0], r, sight, emission, delay, weights)
         state, axis = emitted(optics, wavelength, emission, 0.0, state)  # A shower that could have sent it.
-        score_direction(record.directions[0], r, sight, axis, delay, wavelength, travel, weights[1])
-    state, r, sight, axis, delay = beside_track(optics, fastest, wavelength, offset, emission, time, state)
-    if r < MAX_DISTANCE_M:
-        _score(record.standard[1], record.bare[1], r, sight, axis, delay, weights)
-        score_direction(record.directions[1], r, sight, axis, delay, wavelength, travel, weights[1])
+        score_direction(showers, r, sight, axis, delay, wavelength, travel, weights[1])
+        score_cone(record.cone, r, showers.murkiness, (dot(sight, axis), dot(sight, track)), delay, weights[1])
     return state
 
 
@@ -269,8 +273,8 @@ def trace(
     launch_cosines = -np.interp(quantiles, cumulative, np.linspace(-1, 1, len(ARRIVAL_COSINES) + 1))
     murkiness = float(murkiness_at(medium, np.array(module_z)))
     directions = tuple(empty_direction_tally(murkiness, histogram) for histogram in histograms)
-    weights = np.column_stack([medium.acceptance / density, 1 / density])
-    record = Record(_empty_tallies(), _empty_tallies(), (directions[0], directions[1]), weights)
+    cone, weights = np.zeros((3, *CONE_SHAPE)), np.column_stack([medium.acceptance / density, 1 / density])
+    record = Record(_empty_tallies(), _empty_tallies(), (directions[0], directions[1]), cone, weights)
     plan = plan_walk(medium, optics, module_z, launch_cosines)
     photons = _trace(optics, plan, rng.integers(2**64, dtype=Bits), steps, record)
     for tally in (*record.standard, *record.bare):

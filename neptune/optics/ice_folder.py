@@ -176,6 +176,11 @@ def _read_tilt(folder: Path) -> Tilt:
 def _read_acceptance(path: Path) -> np.ndarray:
     """The curve's maximum, then its polynomial. A lone number is an acceptance that is the same from all sides."""
     numbers = _read(path, 1, 1, first_column_only=True)[:, 0]
+    if numbers[0] <= 0:
+        raise NeptuneError(
+            f"{path} starts with {numbers[0]:g}, which tells PPC to follow photons to a sensitive part of the module's "
+            "surface. That is not modelled. Use an as.dat that lists a curve: its maximum, then its polynomial."
+        )
     acceptance = np.clip(polyval(ARRIVAL_COSINES, numbers[1:] if len(numbers) > 1 else numbers), 0, None)
     _require(0 < acceptance.max() <= 2, path, "must give an acceptance whose peak lies between 0 and 2")
     return acceptance

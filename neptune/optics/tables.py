@@ -15,6 +15,7 @@ import numpy as np
 from neptune import __version__
 from neptune.errors import NeptuneError
 from neptune.events.frames import ICECUBE_DEPTH_M
+from neptune.optics.cone import CONE_SHAPE, MAX_CONE_FACTOR
 from neptune.optics.directions import (
     COLOUR_EDGES,
     LEAN_QUANTUM,
@@ -42,6 +43,8 @@ class BareTables(NamedTuple):
     muon: Table
     shower_directions: Directions
     muon_directions: Directions
+    cone: np.ndarray
+    """As `cone_factors` gives them. They serve the standard module too."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -142,6 +145,7 @@ def save_tables(tables: YieldTables, folder: Path) -> None:
         _save_table(folder / f"{kind}.npz", getattr(tables, kind))
         _save_table(folder / f"bare_{kind}.npz", getattr(tables.bare, kind))
         _save_directions(folder / f"{kind}_directions.npz", getattr(tables.bare, f"{kind}_directions"))
+    np.savez_compressed(folder / "cone.npz", factors=tables.bare.cone.astype(np.float16))
     np.savez_compressed(folder / "tilt.npz", **tables.tilt._asdict())
     header = {
         "format_version": FORMAT_VERSION,
@@ -202,11 +206,16 @@ def _read_directions(path: Path, table: Table) -> Directions:
 
 def _read_bare(folder: Path, header: dict[str, Any]) -> BareTables:
     shower, muon = (_read_table(folder / f"bare_{kind}.npz", header, kind == "muon") for kind in ("shower", "muon"))
+    with np.load(folder / "cone.npz") as arrays:
+        cone = np.ascontiguousarray(arrays["factors"], np.float32)
+    if cone.shape != CONE_SHAPE or not ((cone > 0) & (cone <= MAX_CONE_FACTOR)).all():
+        raise ValueError("cone.npz has the wrong shape, or holds an impossible number")
     return BareTables(
         shower,
         muon,
         _read_directions(folder / "shower_directions.npz", shower),
         _read_directions(folder / "muon_directions.npz", muon),
+        cone,
     )
 
 

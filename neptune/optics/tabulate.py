@@ -1,9 +1,7 @@
 """Make the yield tables of a medium, a depth at a time, so that the work can resume."""
 
 import hashlib
-import os
 import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
@@ -14,11 +12,13 @@ from typing import Any
 import numba
 import numpy as np
 
+from neptune.caches import cache_folder
 from neptune.errors import NeptuneError
 from neptune.optics.anisotropy_fit import measure_anisotropy, with_anisotropy
 from neptune.optics.backtrace import Record, trace
 from neptune.optics.cells import Cells, muon_cells, shower_cells, shower_kernel
 from neptune.optics.compiling import start_numba
+from neptune.optics.cone import cone_factors
 from neptune.optics.directions_fit import empty_histogram, fit_directions, murkiness_at, summary_of
 from neptune.optics.media import BUILT_IN, load_medium
 from neptune.optics.medium import NOMINAL, Medium, Scaling
@@ -121,11 +121,15 @@ class _Tabulation:
         return list(zip(halves[::2], halves[1::2], strict=True)), [showers, muons]
 
     def depths(self, patterns: list[tuple[Patterns, Patterns]], histograms: list[np.ndarray]) -> list[np.ndarray]:
-        """Stacked over z: what `project` gives for each table, then what `summary_of` gives for each source."""
+        """Stacked over z: what `project` gives for each table, what `summary_of` gives for each source, the cone."""
 
         def run(depth: int) -> list[np.ndarray]:
             cells, record = self._trace(depth, histograms, pilot=False)
-            return [*map(project, cells, patterns), *chain.from_iterable(map(summary_of, record.directions))]
+            return [
+                *map(project, cells, patterns),
+                *chain.from_iterable(map(summary_of, record.directions)),
+                record.cone,
+            ]
 
         return self._each("Depths", len(self.z), run)
 
@@ -149,7 +153,7 @@ class _Tabulation:
 
     def tables(self) -> tuple[Table, Table, BareTables]:
         patterns, histograms = self.pilot()
-        *projections, shower_sites, shower_colours, muon_sites, muon_colours = self.depths(patterns, histograms)
+        *projections, shower_sites, shower_colours, muon_sites, muon_colours, cone = self.depths(patterns, histograms)
         tables = [
             fit_table(values, chosen, self.z, self.medium, is_track)
             for values, chosen, is_track in zip(projections, patterns, _TABLES, strict=True)
@@ -162,7 +166,7 @@ class _Tabulation:
         murkiness = murkiness_at(self.medium, self.z)
         shower = fit_directions(histograms[0], murkiness, shower_sites, shower_colours)
         muon = fit_directions(histograms[1], murkiness, muon_sites, muon_colours)
-        return tables[0], tables[1], BareTables(tables[2], tables[3], shower, muon)
+        return tables[0], tables[1], BareTables(tables[2], tables[3], shower, muon, cone_factors(cone.sum(axis=0)))
 
 
 def _save(path: Path, arrays: Iterable[np.ndarray]) -> None:
@@ -218,14 +222,9 @@ def tables_for(source: str | Path, scaling: Scaling = NOMINAL) -> YieldTables:
     if source in BUILT_IN and shape == NOMINAL:
         return load_tables(source).with_efficiency(scaling.efficiency)
     medium = load_medium(source, shape)
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = cache / "neptune" / "tables" / _job_name(medium, QUICK)
-    if not (folder / MARKER).exists():
-        note(f"Making quick tables for {medium.name} in {folder}. 'neptune tabulate' makes more precise ones.")
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        # Jobs that share a home may all be here at once. Each works alone, and the first to finish fills the cache.
-        with tempfile.TemporaryDirectory(dir=folder.parent) as private:
-            tabulate(source, Path(private) / "tables", QUICK, shape)
-            if not (folder / MARKER).exists():
-                (Path(private) / "tables").rename(folder)
+    folder = cache_folder("tables") / _job_name(medium, QUICK)
+    with claim(folder, wait=True):  # Jobs that share a home may all be here at once. The first makes the tables.
+        if not (folder / MARKER).exists():
+            note(f"Making quick tables for {medium.name} in {folder}. 'neptune tabulate' makes more precise ones.")
+            tabulate(source, folder, QUICK, shape)
     return load_tables(folder).with_efficiency(scaling.efficiency)

@@ -7,11 +7,21 @@ import numpy as np
 from numba.extending import register_jitable
 
 from neptune.optics.compiling import inlined
-from neptune.optics.directions import Directions, View, distance_cell, draw_travel, view_of
+from neptune.optics.cone import cone_cell
+from neptune.optics.directions import (
+    LATENESS_CELLS,
+    Directions,
+    View,
+    distance_cell,
+    draw_travel,
+    height_row,
+    lateness_cell,
+    view_of,
+)
 from neptune.optics.emitters import Light
 from neptune.optics.sensors import DEAD, Sensors, pmt_acceptance
 from neptune.optics.splines import Table
-from neptune.optics.transport import Bits, Vector
+from neptune.optics.transport import Bits, Vector, dot
 from neptune.optics.yields import delay_quantile, fill_delays, mean_yield
 
 ROWS_PER_PMT = 1000
@@ -36,6 +46,9 @@ class Modules(NamedTuple):
     """(G, r) the share of the table's light that is left by the module's response to its colours."""
     peak: float
     """The summed acceptance of the PMTs that the table stands for, or 0 if all its light is to be shared out."""
+    cone: np.ndarray
+    """For pieces of track, `cone_factors` as shares of the table's light, with each row's largest after it. For
+    other sources it has no rows."""
 
 
 class Room(NamedTuple):
@@ -82,7 +95,6 @@ def shine_on(
     z: float,
     offset: Vector,
     axis: Vector,
-    r: float,
     time: float,
     strength: float,
     point: float,
@@ -95,7 +107,13 @@ def shine_on(
     come one by one, and those between in bunches, so the cost grows as the logarithm of the yield.
     """
     (dx, dy, dz), (px, py, pz), table, knots = offset, axis, modules.table, room.knots
-    mean = strength * modules.gain[member, distance_cell(r)] * mean_yield(table, z, dx, dy, dz, px, py, pz)
+    r = math.sqrt(max(dot(offset, offset) - (dot(offset, axis) ** 2 if table.is_track else 0.0), 1e-12))
+    best, reach, opening = 1.0, 0, 0
+    if len(modules.cone):
+        murkiness = modules.directions.murkiness[height_row(table, modules.directions, z)]
+        reach, opening = cone_cell(r * murkiness, dot(offset, axis) / r)
+        best = modules.cone[reach, opening, LATENESS_CELLS]
+    mean = strength * best * modules.gain[member, distance_cell(r)] * mean_yield(table, z, dx, dy, dz, px, py, pz)
     if point >= mean:
         return point - mean, filled
     earliest, sensors = time + fill_delays(table, z, dx, dy, dz, px, py, pz, knots), modules.sensors
@@ -108,19 +126,22 @@ def shine_on(
         middle = point + step * (count - 1) / (2 * count)
         delay = delay_quantile(knots, middle / mean)
         point += step
-        if is_standard:
+        if is_standard and not len(modules.cone):
             filled = _write(room.out, filled, sensors.row[first], earliest + delay, float(count))
             continue
-        _fill_shares(modules, module, view, delay, min(count, _MAX_DIRECTIONS), room.shares)
+        kept = modules.cone[reach, opening, lateness_cell(r, delay)] / best if len(modules.cone) else 1.0
+        room.shares[0] = 1.0
+        if not is_standard:
+            _fill_shares(modules, module, view, delay, min(count, _MAX_DIRECTIONS), room.shares)
         if count == 1:
             chance = np.random.random()
             for pmt in range(first, end):
-                chance -= room.shares[pmt - first]
+                chance -= kept * room.shares[pmt - first]
                 if chance < 0:  # Going on keeps the mean right where the shares add up to a little over 1.
                     chance, filled = chance + 1.0, _write(room.out, filled, sensors.row[pmt], earliest + delay, 1.0)
             continue
         for pmt in range(first, end):
-            seen = float(np.random.poisson(step * room.shares[pmt - first]))
+            seen = float(np.random.poisson(step * kept * room.shares[pmt - first]))
             if seen > 0:
                 own = middle + step * (np.random.random() - 0.5) / math.sqrt(seen)
                 filled = _write(room.out, filled, sensors.row[pmt], earliest + delay_quantile(knots, own / mean), seen)

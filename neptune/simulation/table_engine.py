@@ -16,7 +16,16 @@ from neptune.events import Detector
 from neptune.events.ragged import offsets_from_counts, owners
 from neptune.optics.compiling import inlined, kernel
 from neptune.optics.directions import COLOUR_EDGES, Directions
-from neptune.optics.emitters import ICE_DENSITY, LIGHT_SPEED, TRACK_M_PER_GEV, Emitters, Light, Showers, Tracks
+from neptune.optics.emitters import (
+    ICE_DENSITY,
+    LIGHT_SPEED,
+    NO_SHOWERS,
+    TRACK_M_PER_GEV,
+    Emitters,
+    Light,
+    Showers,
+    Tracks,
+)
 from neptune.optics.media import load_medium
 from neptune.optics.sensors import Sensors, origin_height
 from neptune.optics.splines import R_CELLS, TIME_KNOTS, Table
@@ -30,6 +39,7 @@ _MAX_POINTS = 16
 """A shower is split along its axis into at most this many points."""
 _BATCH_ROWS = 200_000
 _PIECE_M = 10.0
+_NO_PARENTS, _NO_CONE = np.empty(0, np.int64), np.empty((0, 0, 0), np.float32)
 _NORMAL_QUANTILES = ndtri((np.arange(64) + 0.5) / 64)
 
 
@@ -73,23 +83,19 @@ class TableEngine:
             array = _array_of(position[index], string[index], tables.tilt)
             heights = array.position[:, 2] - array.shift
             shower, muon = (_modules_of(tables, is_track, sensors, index, heights) for is_track in (False, True))
-            self._groups.append(
-                (array, _optics_of(shower, tables.tilt, heights), _optics_of(muon, tables.tilt, heights))
-            )
+            sources = shower, _on_the_cone(shower, tables), muon
+            self._groups.append((array, *(_optics_of(modules, tables.tilt, heights) for modules in sources)))
 
     def stream(self, emitters: Emitters, seed: int) -> Iterator[Light]:
         showers, tracks = emitters if self._clarity == 1 else _shrunk(emitters, self._clarity)
-        track_of = np.full(len(showers.energy), -1)
-        if len(tracks.length):
-            pieces, parent = _pieces(tracks, self.density)
-            showers = Showers(*map(np.concatenate, zip(showers, pieces, strict=True)))
-            track_of = np.concatenate([track_of, parent])
+        pieces, track_of = _pieces(tracks, self.density) if len(tracks.length) else (NO_SHOWERS, _NO_PARENTS)
         rows = _BATCH_ROWS + _MAX_POINTS * ROWS_PER_PMT * self._pmts
         out = Light(np.empty(rows, np.int32), np.empty(rows), np.empty(rows))
         room = Room(np.empty(TIME_KNOTS), np.empty(self._pmts), out)
-        for array, shower, muon in self._groups:
+        for array, shower, piece, muon in self._groups:
             passes = (
-                (_shower_light, len(track_of), (shower, showers, track_of, tracks)),
+                (_shower_light, len(showers.energy), (shower, showers, _NO_PARENTS, tracks)),
+                (_shower_light, len(track_of), (piece, pieces, track_of, tracks)),
                 (_track_light, len(tracks.length), (muon, tracks)),
             )
             for shine, sources, arguments in passes:
@@ -129,7 +135,16 @@ def _modules_of(
         gain = gain * (peak or totals.mean() / load_medium(tables.medium).acceptance.mean())
     best = float(gain.max())
     table = table._replace(efficiency=table.efficiency * best)
-    return Modules(table, directions, sensors, type_, index, (gain / best).astype(np.float32), peak)
+    return Modules(table, directions, sensors, type_, index, (gain / best).astype(np.float32), peak, _NO_CONE)
+
+
+def _on_the_cone(shower: Modules, tables: YieldTables) -> Modules:
+    """For the pieces of a track. Tables of the formats 1 and 2 let them shine like showers."""
+    if tables.bare is None:
+        return shower
+    cone = tables.bare.cone
+    table = shower.table._replace(efficiency=shower.table.efficiency * float(cone.max()))
+    return shower._replace(table=table, cone=np.dstack([cone, cone.max(axis=-1)]) / cone.max())
 
 
 def _optics_of(modules: Modules, tilt: Tilt, heights: np.ndarray) -> _Optics:
@@ -148,7 +163,7 @@ def _shrunk(emitters: Emitters, factor: float) -> Emitters:
 
 
 def _pieces(tracks: Tracks, density: float) -> tuple[Showers, np.ndarray]:
-    """Tracks cut into even rods of shower light, marked by a shape of 0, and the track of each."""
+    """Tracks cut into even rods with as bright a shower's energy, marked by a shape of 0, and the track of each."""
     counts = np.ceil(tracks.length / _PIECE_M).astype(np.int64)
     offsets = offsets_from_counts(counts)
     track = owners(offsets)
@@ -225,7 +240,9 @@ def _shower_light(
     filled, gap = 0, np.random.standard_exponential()
     for source in range(first_source, len(showers.energy)):
         energy, shape, scale = showers.energy[source], showers.profile_shape[source], showers.profile_scale[source]
-        vertex, axis, track = _row(showers.position, source), _row(showers.direction, source), track_of[source]
+        vertex, axis, track = _row(showers.position, source), _row(showers.direction, source), -1
+        if len(track_of):
+            track = track_of[source]
         spread = scale * (math.sqrt(shape) if shape else 12**-0.5)
         first_m, last_m = _depth(shape, scale, 0.0), _depth(shape, scale, 0.999)
         center, extent = moved(vertex, axis, (first_m + last_m) / 2), (last_m - first_m) / 2
@@ -256,14 +273,14 @@ def _shower_light(
 
                 # Where the light is dim, one point at a random depth adds nothing to the Poisson noise.
                 needed = min(3 * math.sqrt(most) / min(distance + 0.1, 30.0), 80 / (distance + 0.1)) * spread
-                points = min(int(needed) + 1, _MAX_POINTS)
-                at_random = points == 1 and most < 100
+                points = min(int(needed * (2 if track >= 0 else 1)) + 1, _MAX_POINTS)  # A muon's cone is sharper.
+                at_random = track >= 0 or (points == 1 and most < 100)
                 for part in range(points):
-                    depth = _depth(shape, scale, np.random.random() if at_random else (part + 0.5) / points)
+                    depth = _depth(shape, scale, (part + (np.random.random() if at_random else 0.5)) / points)
                     offset = moved(target, moved(vertex, axis, depth), -1.0)
                     time = showers.time[source] + depth / LIGHT_SPEED
                     point, filled = shine_on(
-                        optics.modules, module, z, offset, axis, distance, time, energy / points, point, room, filled
+                        optics.modules, module, z, offset, axis, time, energy / points, point, room, filled
                     )
                 if filled > _BATCH_ROWS:
                     return source, module + 1, filled
@@ -296,7 +313,7 @@ def _track_light(
             gap = np.random.standard_exponential()
             x, y, z = moved(_row(tracks.position, track), axis, along)
             z = array.position[module, 2] - (layer_shift(optics.tilt, x, y, z) + array.shift[module]) / 2
-            filled = shine_on(optics.modules, module, z, offset, axis, across, time, factor, point, room, filled)[1]
+            filled = shine_on(optics.modules, module, z, offset, axis, time, factor, point, room, filled)[1]
             if filled > _BATCH_ROWS:
                 return track, module + 1, filled
     return len(tracks.length), 0, filled

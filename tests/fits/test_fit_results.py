@@ -9,9 +9,9 @@ import pytest
 
 from neptune.cli import fit as fit_command
 from neptune.errors import NeptuneError
-from neptune.evaluation.joining import directions, vectors
 from neptune.evaluation.metrics import evaluate
 from neptune.events import Detector, Events, write_store
+from neptune.events.columns import directions, vectors
 from neptune.events.frames import angle_between
 from neptune.fits import cascade, methods
 from neptune.fits.config import LikelihoodConfig

@@ -5,8 +5,8 @@ import pyarrow.parquet as pq
 import pytest
 from scipy.optimize import minimize
 
-from neptune.evaluation.joining import directions
 from neptune.events import Detector, Events, write_store
+from neptune.events.columns import directions
 from neptune.events.frames import angle_between
 from neptune.fits.linefit import LineFitConfig, line_fit
 from neptune.shifts.noise import add_noise

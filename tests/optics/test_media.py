@@ -79,6 +79,8 @@ def test_version_file_says_whether_scattering_includes_birefringence(ice_folder)
         ("wv.dat", "0 350\n0.7 410\n0.5 550\n", "rises from 0 to 1"),
         ("wv.dat", "0 0.35\n1 0.55\n", "between 200 and 800 nm"),
         ("as.dat", "1\n-0.3\n", "peak lies between"),
+        ("as.dat", "0\n0.3\n", "sensitive part of the module"),
+        ("as.dat", "0\n", "sensitive part of the module"),
         ("tilt.dat", "1900 1\n2000 2\n", "needs depth and 2 shifts"),
         ("tilt.set", "0 -100 100 3 2\n0 -100 100 3 2\n", "parallel axes"),
         ("version", "20\n", "convention 20"),
