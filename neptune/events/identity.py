@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from neptune.events.columns import vectors
+from neptune.events.columns import numeric_column, vectors
 from neptune.events.events import Events
 from neptune.events.frames import DIRECTION_LABELS
 from neptune.events.ragged import reduce_events
@@ -24,6 +24,8 @@ _PIECE_HITS = 1 << 14
 """So many hits stay in the processor's cache."""
 _HALF_BITS = 24
 """A checksum has so many bits for the truth and for the hits, which makes at most the 15 digits of a spreadsheet."""
+_ROUNDED_TO = 10**6
+"""A spreadsheet that saves a checksum as 2.10872E+14 has lost it, which is no sign of another event."""
 
 
 def _hit_hashes(events: Events) -> np.ndarray:
@@ -84,9 +86,10 @@ def other_events(data: Events | EventStore, checksums: pa.Array | pa.ChunkedArra
 
     An event is the same if its truth is, as in a noisy copy, or if its hits are, as when labels were added later.
     """
-    theirs = checksums.cast(pa.int64(), safe=False).fill_null(-1).to_numpy(zero_copy_only=False)
+    theirs = np.nan_to_num(numeric_column(pa.table({CHECKSUM: checksums}), CHECKSUM, len(data))).astype(np.int64)
+    is_given = theirs % _ROUNDED_TO != 0
     truth = _truth_half(data.labels(_TRUTH) if isinstance(data, EventStore) else data.label_table())
-    is_other = (theirs >= 0) & ((truth == 0) | (truth != theirs >> _HALF_BITS))
+    is_other = is_given & ((truth == 0) | (truth != theirs >> _HALF_BITS))
     if is_other.any():
         chunks = data.select(is_other).chunks() if isinstance(data, EventStore) else [data[is_other]]
         hits = np.concatenate([_half(_hit_hashes(chunk)) for chunk in chunks])

@@ -110,16 +110,20 @@ def _csv_writer(path: Path, schema: pa.Schema) -> Iterator[Write]:
         yield lambda table: writer.write_table(cells(table))
 
 
-def _read_csv(path: Path) -> pa.Table:
+def _read_csv(path: Path) -> pa.Table | None:
+    """None if the file has been edited out of its form, which leaves it to the reader of people's own tables."""
     options = pyarrow.csv.ConvertOptions(
-        column_types={"status": pa.string(), "source_file": pa.string()},
+        column_types={"event_id": pa.int64(), "status": pa.string(), "source_file": pa.string()},
         null_values=[""],
         strings_can_be_null=True,
         quoted_strings_can_be_null=False,
     )
-    table = pyarrow.csv.read_csv(
-        path, parse_options=pyarrow.csv.ParseOptions(newlines_in_values=True), convert_options=options
-    )
+    try:
+        table = pyarrow.csv.read_csv(path, None, pyarrow.csv.ParseOptions(newlines_in_values=True), options)
+    except pa.ArrowInvalid:
+        return None
+    if table[0].null_count:
+        return None
 
     def restored(column: pa.ChunkedArray) -> pa.ChunkedArray:
         if not pa.types.is_string(column.type):

@@ -125,3 +125,4 @@ def test_predictions_know_their_events_by_content(tmp_path):
     mixed = pa.array([*event_checksums(unlabelled[:3]), None, *event_checksums(others[4:])])
     store = write_store(tmp_path / "store", [events], {})
     assert other_events(store, mixed).tolist() == [False] * 4 + [True] * 2
+    assert not other_events(store, pa.array([float(f"{value:.5E}") for value in event_checksums(events)])).any()
