@@ -167,6 +167,8 @@ def graphnet_ids(tables: Tables, job: Job) -> Iterator[np.ndarray]:
 def read_graphnet(tables: Tables, job: Job) -> Iterator[Batch]:
     plan = _Plan.of(tables, job)
     for index, (hit_table, census) in enumerate(zip(plan.hit_tables, plan.censuses, strict=True)):
+        if job.geometry is None:
+            hit_table.check_sensor_count(census)
         dates = [_DATE] if all(_DATE in table.names for table in plan.hit_tables) else []
         for ids, counts, hits in hit_table.events(census, exact=dates):
             if index:

@@ -9,13 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from neptune.errors import NeptuneError
+from neptune.events.detector import MAX_SENSORS, check_sensor_limit
 from neptune.events.ragged import offsets_from_counts
 from neptune.readers.grouping import Census, Hits, Scan, grouped_hits, take_census
 from neptune.readers.hit_columns import HIT_ROLES, ID_COLUMNS, KNOWN_COLUMNS, HitColumns, find_column
 from neptune.readers.labels import KNOWN_LABELS
+from neptune.readers.layout import distinct_rows, row_keys
 from neptune.readers.runs import KEY, EventKeys, run_columns
 from neptune.readers.source import Batch, Job, NotEventsError
-from neptune.readers.tables import BATCH_ROWS, column_names, event_ids, listed, numbers, spelled
+from neptune.readers.tables import BATCH_ROWS, column_names, event_ids, is_numeric, listed, numbers, spelled
 
 _ARRAY_COLUMNS = ("event_id", "x", "y", "z", "t", "charge")
 
@@ -46,6 +48,28 @@ class HitTable:
     def census(self) -> Census:
         return take_census(self.scan, self.id_column, self.columns.source)
 
+    def check_sensor_count(self, census: Census) -> None:
+        """Refuse too many sensors at once, where nearly every hit has its own, rather than batch by batch."""
+        if census.counts.sum() <= MAX_SENSORS:
+            return
+        roles = self.columns.roles
+        numbered = [role for role in ("string", "module", "pmt") if role in roles and "module" in roles]
+        names = [roles[role] for role in (numbered if len(numbered) > 1 else "xyz") if role in roles]
+        seen, rows = np.zeros((len(names), 0), dtype=np.int32), 0
+        for table in self.scan(names) if names else ():
+            if not all(is_numeric(table[name].type) for name in names):
+                return
+            columns = [numbers(table, name, self.columns.source) for name in names]
+            keys = row_keys(*(np.nan_to_num(c).astype(np.int64) if len(numbered) > 1 else c for c in columns))
+            seen = np.concatenate([seen, keys], axis=1)
+            rows += len(table)
+            if rows > len(table) and seen.shape[1] <= MAX_SENSORS:
+                continue
+            seen = np.ascontiguousarray(seen[:, distinct_rows(seen)[0]])
+            check_sensor_limit(seen.shape[1], self.columns.source)
+            if seen.shape[1] < 0.8 * rows:
+                return
+
     def events(self, census: Census, exact: Sequence[str] = ()) -> Iterator[tuple[np.ndarray, np.ndarray, Hits]]:
         """(ids, counts, hits) of each batch. The columns in `exact` come as float64."""
 
@@ -71,6 +95,8 @@ def read_hit_table(table: HitTable, job: Job) -> Iterator[Batch]:
     elif "run_id" in mapping and mapping["run_id"] != table.id_column:
         raise NeptuneError(f"{source} has no column {mapping['run_id']} for run_id. Correct --columns.")
     census = table.census()
+    if job.geometry is None:
+        table.check_sensor_count(census)
     if keys is not None:
         census = census.including(np.arange(len(keys.keys)))
     elif listed_events is not None:

@@ -9,7 +9,7 @@ from neptune.events import Detector
 from neptune.events import detector as detector_module
 from neptune.events.arrays import BUILTIN_NAMES, builtin_detector
 from neptune.events.frames import ICECUBE_DEPTH_M
-from neptune.readers import geometry, read_geometry
+from neptune.readers import geometry, hit_table, read_geometry
 
 
 def hits_on(detector, rows, **columns):
@@ -124,11 +124,12 @@ def test_public_geometries(shared):
 
 
 def test_too_many_sensors_are_refused_before_their_rows_are_parsed(tmp_path, monkeypatch):
-    for module in (detector_module, geometry):
+    for module in (detector_module, geometry, hit_table):
         monkeypatch.setattr(module, "MAX_SENSORS", 100)
     (tmp_path / "a.geo").write_text("1 not a row\n" * 101)
     for path in (tmp_path / "a.geo", write_parquet(tmp_path / "a.parquet", dict.fromkeys("xyz", ["text"] * 101))):
         with pytest.raises(NeptuneError, match="more than 100 sensors"):
             read_geometry(path)
-    with pytest.raises(NeptuneError, match="more than 100 sensors"):
-        read_events(lit_tracks()[0])
+    for hits in (lit_tracks()[0], hits_on(GEOMETRY, np.arange(101), t=["text"] * 101)):
+        with pytest.raises(NeptuneError, match="more than 100 sensors"):
+            read_events(hits)
