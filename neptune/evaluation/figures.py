@@ -138,8 +138,8 @@ def confusion_figure(result: Evaluation, task: str) -> Figure:
     labels = np.array([*(literal(name, 20) for name in names), "(failed)"])
     ax = new_axes("predicted", "true")
     ax.imshow(shares, "Blues", vmin=0, vmax=1, aspect="auto")
-    ax.set_xticks(range(columns.sum()), labels[columns], rotation=30, ha="right")
-    ax.set_yticks(range(rows.sum()), labels[:-1][rows])
+    ax.set_xticks(range(shares.shape[1]), labels[columns], rotation=30, ha="right")
+    ax.set_yticks(range(len(shares)), labels[:-1][rows])
     for row, column in np.argwhere(shares >= 0.005):
         shade = "white" if shares[row, column] > 0.6 else "black"
         ax.text(column, row, f"{shares[row, column]:.0%}", ha="center", va="center", color=shade, fontsize=9)

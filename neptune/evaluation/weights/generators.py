@@ -15,6 +15,7 @@ from neptune.evaluation.weights.runs import Draw, Spectrum, group_numbers, rows_
 OURS, ICECUBE, KM3NET = "weight", "OneWeight", "weight_differential"
 _NEUTRINO_PROCESSES = ("track_inside", "track_outside", "cascade", "double_cascade")
 _FACTS = ("generation_min_energy", "generation_max_energy", "generation_index", "generation_events")
+_VOLUME = ("generation_margin_m", "generation_volume")
 _ICECUBE_FACTS = ("MinEnergyLog", "MaxEnergyLog", "PowerLawIndex", "NEvents")
 _FORMAT_1_RUN = re.compile(r"(?P<kind>track|cascade|double-cascade|bundle)-seed(?P<seed>\d+)-\w+")
 _ANY_ENERGY = Spectrum(1e-3, 1e12, 1.0)
@@ -81,24 +82,24 @@ def _our_draws(whole: Truth, run: np.ndarray, energy: np.ndarray) -> tuple[np.nd
     is_tau = np.abs(whole.label("pid")) == 16
     draw_of = group_numbers([run, whole.column("generation_process"), is_tau])
     groups = rows_by_group(draw_of)
-    names = ["event_id", "source_run", "generation_process", "generation_margin_m", *_FACTS]
+    names = ["event_id", "source_run", "generation_process", *_VOLUME, *_FACTS]
     draws, needs_flux = {}, np.zeros(len(whole), bool)
     volumes: dict[Hashable, set[Hashable]] = defaultdict(set)
     for (key, rows), facts in zip(groups.items(), _first_rows(whole, names, groups), strict=True):
         if "generation_process" not in facts:
-            facts |= _format_1_facts(whole, facts.get("source_run"), energy[rows], is_tau[rows[0]], run.any())
+            facts |= _format_1_facts(whole, facts.get("source_run"), energy[rows], is_tau[rows[0]], bool(run.any()))
         process = facts["generation_process"]
-        spectrum = [facts.get(name) for name in _FACTS[:3]]
+        spectrum: list[Any] = [facts.get(name) for name in _FACTS[:3]]
         is_known = all(spectrum[:2]) and spectrum[2] is not None
         draws[key] = Draw(process, Spectrum(*spectrum) if is_known else _ANY_ENERGY, facts.get(_FACTS[3]) or len(rows))
         needs_flux[rows] = process in (*_NEUTRINO_PROCESSES, "track")
-        # Format 1 does not say which tracks began inside, so it cannot share them with runs that do.
+        # Format 1 has one process for all tracks. It names no volume either, so it is never shared with newer runs.
         family = "track" if process.startswith("track") else process
-        volumes[family].add((facts.get("generation_margin_m"), facts.get("only_share"), process == "track"))
+        volumes[family].add(tuple(facts.get(name) for name in (*_VOLUME, "only_share")))
     if mixed := [str(family) for family, found in volumes.items() if len(found) > 1]:
         raise NeptuneError(
-            f"{whole.name} joins {mixed[0]} runs that were drawn from different volumes (--margin_m, --contained) or "
-            "by different versions of neptune, so their weights cannot be shared. Weight them one at a time."
+            f"{whole.name} joins {mixed[0]} runs that were drawn from different volumes (--margin_m, --contained, "
+            "--volume) or by different versions of neptune, so their weights cannot be shared. Weight each alone."
         )
     return draw_of, draws, needs_flux
 

@@ -4,7 +4,7 @@ Each run's weights add up to the whole rate of what it drew from. An event there
 the events that were drawn at its energy. Those shares add up to 1 everywhere, whatever the spectra and ranges.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -17,11 +17,11 @@ _SLACK = 1e-6
 
 
 class Spectrum(NamedTuple):
-    """Energies from E^-index between `low` and `high` GeV."""
+    """Energies from E^-spectral_index between `low` and `high` GeV."""
 
     low: float
     high: float
-    index: float
+    spectral_index: float
 
     def holds(self, energy: np.ndarray) -> np.ndarray:
         return (energy >= self.low * (1 - _SLACK)) & (energy <= self.high * (1 + _SLACK))
@@ -29,8 +29,8 @@ class Spectrum(NamedTuple):
     def density(self, energy: np.ndarray) -> np.ndarray:
         """Per GeV, and 1 for a single energy. The range is not applied."""
         span = np.log(self.high / self.low)
-        width = self.low * span * exprel((1 - self.index) * span) if span else 1.0
-        return (energy / self.low) ** -self.index / width
+        width = self.low * span * exprel((1 - self.spectral_index) * span) if span else 1.0
+        return (energy / self.low) ** -self.spectral_index / width
 
 
 class Draw(NamedTuple):
@@ -43,9 +43,9 @@ class Draw(NamedTuple):
 
 def shares(draws: Mapping[int, Draw], draw_of: np.ndarray, energy: np.ndarray) -> np.ndarray:
     """(B,) the part of its weight that each event keeps, given (B,) its key in `draws` and its energy."""
-    drawn: dict[Hashable, Counter[Spectrum]] = defaultdict(Counter)
+    drawn: dict[Hashable, dict[Spectrum, float]] = defaultdict(lambda: defaultdict(float))
     for draw in draws.values():
-        drawn[draw.process][draw.spectrum] += draw.events  # type: ignore[assignment]
+        drawn[draw.process][draw.spectrum] += draw.events
     result = np.empty(len(energy))
     for key, rows in rows_by_group(draw_of).items():
         own, here = draws[key], energy[rows]
