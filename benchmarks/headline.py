@@ -4,7 +4,8 @@ import argparse
 import json
 from pathlib import Path
 
-from neptune.evaluation.plotting import color, new_axes
+from neptune.drawing.style import color
+from neptune.evaluation.plotting import new_axes
 
 MARKERS = "osD^vP*Xd"
 

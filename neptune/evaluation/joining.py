@@ -7,11 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from neptune.errors import NeptuneError
-from neptune.evaluation.predictions import read_predictions as read_predictions
 from neptune.evaluation.predictions import row_keys, standard_predictions
 from neptune.evaluation.truth import Truth, chunks_of
-from neptune.events.columns import directions as directions
-from neptune.events.columns import vectors as vectors
 from neptune.events.identity import CHECKSUM, event_checksums, other_events
 from neptune.events.predictions import SOURCE_PREFIX
 from neptune.readers.tables import listed

@@ -7,7 +7,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from neptune.drawing.style import color as color
 from neptune.drawing.style import literal
 
 GUIDE: dict[str, Any] = {"color": "#7a8794", "linestyle": "--", "linewidth": 1}
