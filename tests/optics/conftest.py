@@ -29,5 +29,8 @@ def ice_folder(tmp_path):
 def validation():
     """The comparisons behind the figures in the docs, of which the tests run a quick part."""
     folder = Path(__file__).parents[2] / "benchmarks"
-    scripts = {name: runpy.run_path(str(folder / f"validate_{name}.py")) for name in ("photons", "tables")}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        names = ("photons", "tables", "sensors", "depths")
+        scripts = {name: runpy.run_path(str(folder / f"validate_{name}.py")) for name in names}
     return SimpleNamespace(**{name: SimpleNamespace(**script) for name, script in scripts.items()})
