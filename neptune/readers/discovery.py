@@ -1,6 +1,7 @@
 """From files, folders and globs to inputs, each with the reader that its content calls for."""
 
 import glob
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -47,7 +48,8 @@ def find_inputs(patterns: Sequence[str | Path], options: ReadOptions) -> list[In
 class _Finder:
     def __init__(self, options: ReadOptions) -> None:
         self._mapping = options.column_map()
-        self._side_files = {Path(name).absolute() for name in (options.geometry, options.truth, options.select) if name}
+        named = [Path(name).absolute() for name in (options.geometry, options.truth, options.select) if name]
+        self._side_files = {path for path in named if os.path.isfile(path)}  # noqa: PTH113  (a cut may be too long)
         self._seen: set[object] = set()
         self._layouts: dict[Path, dict[str, dict[str, Path]]] = {}
 

@@ -15,9 +15,10 @@ from neptune.readers.source import Batch, Columns, Job
 
 _HIT_COLUMNS = ("time", "dom_id", "channel_id", "tot", "triggered")
 _PLACE = tuple(f"{kind}_{axis}" for kind in ("pos", "dir") for axis in "xyz")
-_TRACK = {name: (name,) for name in _PLACE} | {"t": ("t", "time"), "energy": ("energy", "E")}
+_Names = dict[str, tuple[str, ...]]
+_TRACK: _Names = {name: (name,) for name in _PLACE} | {"t": ("t", "time"), "energy": ("energy", "E")}
 _TRUE_TRACK = _TRACK | {"type": ("pdgid", "type"), "by": ("by", "bjorkeny"), "cc": ("cc",), "is_cc": ("is_cc",)}
-_EVENT = {
+_EVENT: _Names = {
     "run_id": ("run_id",),
     "frame_index": ("frame_index",),
     "trigger_counter": ("trigger_counter",),
@@ -34,7 +35,7 @@ def is_km3pipe(file: Any) -> bool:
     return "event_info" in file and "hits" in file and {"time", "dom_id"} <= set(hdf5.column_names(file["hits"]))
 
 
-def _first_rows(file: Any, name: str, key: str, wanted: dict[str, tuple[str, ...]], groups: np.ndarray) -> Columns:
+def _first_rows(file: Any, name: str, key: str, wanted: _Names, groups: np.ndarray) -> Columns:
     """(B,) each wanted column at the first row of each of the ascending `groups`; NaN where there is none."""
     columns = {ours: np.full(len(groups), np.nan) for ours in wanted}
     names = hdf5.column_names(file[name]) if name in file else []

@@ -1,7 +1,7 @@
 """From each format's labels to ours. The names of the columns tell the convention; the container does not."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -73,6 +73,8 @@ class Conventions:
     """See `ReadOptions.unit_factors`."""
     clock_ns: np.ndarray | None = None
     """(B,) int64, what has been taken off the times of each event's hits."""
+    say: Callable[[str, str], None] = lambda source, message: None
+    """See `Job.say`."""
 
 
 def mjd_from_unix(seconds: np.ndarray) -> np.ndarray:
@@ -143,8 +145,10 @@ def our_labels(truth: Columns, conventions: Conventions, source: str) -> Columns
         sign = -1 if conventions.angles == "reversed" else 1
         values |= _direction_labels(sign * np.column_stack([values[name] for name in DIRECTION_LABELS]))
     if "mjd" not in values and (name := find_column(names, "utc", _DATES, {})):
-        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):  # It then stays a label like any other.
-            values["mjd"] = _mjd_from_dates(table[name])
+        if (mjd := _mjd_from_dates(table[name])) is not None:
+            values["mjd"] = mjd
+        else:
+            conventions.say(source, f"its column {name} gives no mjd. Write dates as in 2023-02-13 01:16:47.")
     if all(name in values for name in (*_VERTEX_LABELS, "pid")):
         values |= _vertex(values, found, table, source)
     codes = [name for name in _INTERACTIONS if name in names and is_numeric(table[name].type)]
@@ -172,7 +176,7 @@ def _in_our_units(table: pa.Table, role: str, name: str, conventions: Convention
         if factor == 1 and pa.types.is_integer(table[name].type):  # Exactly, as a float64 cannot hold such a clock.
             return pc.subtract(table[name], conventions.clock_ns).cast(pa.float64(), safe=False).to_numpy()
         return values - conventions.clock_ns
-    return np.where(values < 0, np.nan, values) if quantity == "energy" else values
+    return np.where((values < 0) | np.isinf(values), np.nan, values) if quantity == "energy" else values
 
 
 def _check_angles(zenith: np.ndarray, azimuth: np.ndarray, source: str) -> None:
@@ -190,15 +194,12 @@ def _check_angles(zenith: np.ndarray, azimuth: np.ndarray, source: str) -> None:
         )
 
 
-def _mjd_from_dates(column: pa.ChunkedArray) -> np.ndarray:
-    """From timestamps or ISO 8601 text, in UTC unless they name another zone."""
-    if is_numeric(column.type):
-        raise pa.ArrowInvalid
-    try:
-        dates = column.cast(pa.timestamp("ns"))
-    except pa.ArrowInvalid:
-        dates = column.cast(pa.timestamp("ns", "UTC"))
-    return mjd_from_unix(dates.cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy() / 1e9)
+def _mjd_from_dates(column: pa.ChunkedArray) -> np.ndarray | None:
+    """From timestamps or ISO 8601 text, in UTC unless they name another zone. None for anything else."""
+    for kind in () if is_numeric(column.type) else (pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return mjd_from_unix(column.cast(kind).cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy() / 1e9)
+    return None
 
 
 def _vertex(values: Columns, found: Mapping[str, str], table: pa.Table, source: str) -> Columns:

@@ -33,14 +33,15 @@ def medium_of(detector: Detector, batch: Batch, sensor: np.ndarray, source: str)
     share = prompt_share(batch, detector.module_index[sensor[:_SAMPLE_HITS]])
     if share < _ICE_BELOW:
         return "ice"
-    if share > _WATER_ABOVE:
+    if share > _WATER_ABOVE and not is_at_pole:
         note(f"{source}: its light is hardly scattered, so the medium is taken to be water. --medium overrides that.")
         return "water"
     # Without a geometry nothing can be fitted or simulated, so the medium is asked for once there is one.
-    if len(sensor) >= _ENOUGH_TO_ASK and (batch.simulator == "nubench" or (detector.complete and not is_at_pole)):
+    is_open = batch.simulator == "nubench" or share > _WATER_ABOVE if is_at_pole else detector.complete
+    if is_open and len(sensor) >= _ENOUGH_TO_ASK:
         raise NeptuneError(
             f"Neither {source} nor its geometry says whether the detector is in ice or in water, and the hits do not "
-            "show it. Pass --medium ice or --medium water."
+            "settle it. Pass --medium ice or --medium water."
         )
     return "ice"
 

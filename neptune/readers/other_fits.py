@@ -49,7 +49,7 @@ def fit_labels(
     Args:
         to_travel: The signs that turn the unit vector of the table's angles into the direction of travel.
     """
-    labels = {}
+    labels: dict[str, np.ndarray] = {}
     for name, found in _find(tuple(table.column_names)).items():
         values = {
             key: numbers(table, column, source) for key, column in found.items() if is_numeric(table[column].type)

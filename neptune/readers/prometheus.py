@@ -93,7 +93,7 @@ def _check_tau_times(batch: Batch, source: str) -> None:
     if has_early[has_flown].any() and not is_explained:
         raise NeptuneError(
             f"{source} has taus whose decay is lit at t = 0, before they arrive there, as Prometheus did until July "
-            "2026 (its issue 102). Real double cascades look different, so simulate them again with a newer "
+            "2026. Real double cascades look different, so simulate them again with a newer "
             "Prometheus. Pass --times keep to read them as they are."
         )
 

@@ -28,7 +28,7 @@ def run_columns(names: Sequence[str], mapping: Mapping[str, str], id_column: str
     """From our label to the table's column, for those that the table has."""
     chosen = {RUN_LABEL: mapping["run_id"]} if "run_id" in mapping else {}
     found = {label: find_column(names, label, (label, *usual), chosen) for label, usual in RUN_COLUMNS.items()}
-    return {label: name for label, name in found.items() if name not in (None, id_column)}  # type: ignore[misc]
+    return {label: name for label, name in found.items() if name not in (None, id_column)}
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from neptune.events.detector import Detector
 
 PMT_DIRECTION = ("pmt_dir_x", "pmt_dir_y", "pmt_dir_z")
 KIND_COLUMNS = ("kind", "module_kind", "module_type", "dom_type")
-_DIRECTIONS = (PMT_DIRECTION, ("dir_x", "dir_y", "dir_z"), ("dx", "dy", "dz"))
+_DIRECTIONS = (PMT_DIRECTION, ("dir_x", "dir_y", "dir_z"))
 _DEAD_COLUMNS = ("dead", "is_dead")
 DETAIL_COLUMNS = frozenset(["rde", *KIND_COLUMNS, *_DEAD_COLUMNS]).union(*_DIRECTIONS)
 

@@ -42,7 +42,9 @@ def event_labels(batch: Batch, ids: np.ndarray, source: str, job: Job) -> tuple[
     options, truth = job.options, dict(batch.truth)
     mapping = {ours: theirs for ours, theirs in options.column_map().items() if ours != "run_id"}
     clock = as_arrow(truth[CLOCK_LABEL]).cast(pa.int64()).fill_null(0).to_numpy() if CLOCK_LABEL in truth else None
-    conventions = Conventions(mapping=mapping, angles=options.angles, units=options.unit_factors(), clock_ns=clock)
+    conventions = Conventions(
+        mapping=mapping, angles=options.angles, units=options.unit_factors(), clock_ns=clock, say=job.say
+    )
     users: Columns = {}
     found = 0
     if job.truth is not None:
@@ -55,7 +57,7 @@ def event_labels(batch: Batch, ids: np.ndarray, source: str, job: Job) -> tuple[
         theirs = replace(conventions, mapping={ours: name for ours, name in mapping.items() if ours not in own})
         users = our_labels(users, theirs, options.truth or "The truth table")
         shared_units = {name: factor for name, factor in conventions.units.items() if name in ("t", "position")}
-        conventions = Conventions(mapping=own, units=shared_units, clock_ns=clock)
+        conventions = replace(conventions, mapping=own, angles="auto", units=shared_units)
     if batch.is_standard:
         return {name: as_arrow(column) for name, column in truth.items()} | users, found
     if not len(ids):

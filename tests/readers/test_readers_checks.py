@@ -207,11 +207,15 @@ def test_the_light_shows_the_medium_or_it_is_asked_for(tmp_path):
     assert read_events(first_hits, geometry=geometry, medium="water").detector.medium == "water"
 
 
-@pytest.mark.parametrize(
-    ("detector", "scatter_ns", "medium"), [(CUSTOM, 300, "water"), (GEOMETRY, 5, "water"), (GEOMETRY, 300, "ice")]
-)
-def test_nubench_is_in_water_but_for_one_of_its_two_icecube_sets(tmp_path, detector, scatter_ns, medium):
-    hits = lit_tracks(detector, scatter_ns=scatter_ns)[0]
-    pulses = renamed(hits | {"z": hits["z"] - ICECUBE_DEPTH_M}, "sensor_pos_", "t")
-    found = read_events(write_sqlite(tmp_path / "a.db", {"merged_photons": pulses})).detector
-    assert (found.medium, found.family) == (medium, "icecube" if medium == "ice" else None)
+def test_nubench_is_in_water_but_for_one_of_its_two_icecube_sets(tmp_path):
+    def write(name, detector, scatter_ns):
+        hits = lit_tracks(detector, scatter_ns=scatter_ns)[0]
+        pulses = renamed(hits | {"z": hits["z"] - ICECUBE_DEPTH_M}, "sensor_pos_", "t")
+        return write_sqlite(tmp_path / name, {"merged_photons": pulses})
+
+    assert read_events(write("cluster.db", CUSTOM, 300)).detector.medium == "water"
+    assert read_events(write("hexagon_ice.db", GEOMETRY, 300)).detector.family == "icecube"
+    with pytest.raises(NeptuneError, match="--medium water"):
+        read_events(write("hexagon.db", GEOMETRY, 5))
+    found = read_events(tmp_path / "hexagon.db", medium="water").detector
+    assert (found.medium, found.family) == ("water", None)

@@ -75,6 +75,11 @@ def test_a_truth_tables_date_window_and_fit(utc):
     assert (events.label("window_end")[0], "dir_z" in events.labels.column_names) == (5, False)
 
 
+def test_a_date_that_could_be_read_two_ways_gives_no_mjd(capsys):
+    events = read_events(HITS, truth={"event_id": [2], "utc": ["01/02/2024"]})
+    assert "mjd" not in events.labels.column_names and "utc gives no mjd" in capsys.readouterr().err
+
+
 def test_icecubes_tables(tmp_path):
     h5py = pytest.importorskip("h5py")
     x, y, z = GEOMETRY.positions[:2].T

@@ -12,7 +12,9 @@ from reader_samples import assert_holds, random_hits, renamed, write_parquet, wr
 
 from neptune import NeptuneError, read_events
 from neptune.events import EventStore
-from neptune.readers import formats, read_geometry, register_reader
+from neptune.readers import ReadOptions, formats, read_geometry, register_reader
+from neptune.readers.discovery import find_inputs
+from neptune.readers.source import Job
 
 PLUGIN = Path(__file__).parents[1] / "plugins" / "reader_plugin.py"
 HITS = random_hits(ids=[2, 4, 9])
@@ -75,6 +77,22 @@ def test_a_plain_table_in_hdf5_or_sqlite(tmp_path):
     with pytest.importorskip("h5py").File(tmp_path / "a.h5", "w") as file:
         file["hits"] = np.rec.fromarrays(list(HITS.values()), names=list(HITS))
         assert_holds(read_events(tmp_path / "a.h5"), HITS)
+
+
+def test_a_folder_named_like_a_built_in_geometry_is_read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_parquet(tmp_path / "icecube" / "a.parquet", HITS)
+    assert_holds(read_events(".", geometry="icecube"), HITS)
+
+
+def test_ids_come_without_the_hits(tmp_path):
+    truth = {"event_no": [4, 5], "energy": [1.0, 2.0]}
+    paths = [write_sqlite(tmp_path / "a.db", {"pulses": PULSES, "truth": truth}), tmp_path / "a.parquet"]
+    write_parquet(paths[1], HITS | {"event_id": HITS["event_id"] % 2, "run": HITS["event_id"]})
+    for source, expected in zip(find_inputs(paths, ReadOptions()), ([2, 4, 5, 9], [0, 0, 1]), strict=True):
+        job = Job(options=ReadOptions())
+        assert np.concatenate(list(source.ids(job))).tolist() == expected
+        assert np.concatenate([batch.ids for batch in source.read(job)]).tolist() == expected
 
 
 def test_i3_files_get_the_way_out(tmp_path):
