@@ -40,7 +40,9 @@ _MAX_POINTS = 16
 _BATCH_ROWS = 200_000
 _PIECE_M = 10.0
 _NO_PARENTS, _NO_CONE = np.empty(0, np.int64), np.empty((0, 0, 0), np.float32)
-_NORMAL_QUANTILES = ndtri((np.arange(64) + 0.5) / 64)
+_NORMAL_QUANTILES = ndtri((np.arange(129) + 0.5) / 129)
+_MAX_DEVIATE = float(_NORMAL_QUANTILES[-1])
+_NORMAL_PEAK = 2 * _MAX_DEVIATE / math.sqrt(2 * math.pi) / math.erf(_MAX_DEVIATE / math.sqrt(2))
 
 
 class _Array(NamedTuple):
@@ -215,12 +217,22 @@ def _looks_endless(along: float, across: float, length: float) -> bool:
 
 
 @inlined
-def _depth(shape: float, scale: float, quantile: float) -> float:
-    """A quantile of a rod, or of a gamma profile by Wilson and Hilferty's approximation."""
-    if shape == 0:
-        return scale * quantile
+def _depth(shape: float, scale: float, deviate: float) -> float:
+    """Where a gamma profile has a normal deviate's quantile, by Wilson and Hilferty's approximation."""
     spread = 1.0 / math.sqrt(9.0 * shape)
-    return shape * scale * max(1.0 + spread * (_NORMAL_QUANTILES[int(quantile * 64)] - spread), 0.0) ** 3
+    return shape * scale * max(1.0 + spread * (deviate - spread), 0.0) ** 3
+
+
+@inlined
+def _point_at(shape: float, scale: float, points: int, position: float) -> tuple[float, float]:
+    """The depth and the share of the light for one of several points, at an even `position` between 0 and 1."""
+    if shape == 0:
+        return scale * position, 1.0 / points
+    if points < 4:
+        return _depth(shape, scale, _NORMAL_QUANTILES[int(position * len(_NORMAL_QUANTILES))]), 1.0 / points
+    # Points of equal light would miss the tails, from which alone the cone may reach a module.
+    deviate = _MAX_DEVIATE * (2.0 * position - 1.0)
+    return _depth(shape, scale, deviate), _NORMAL_PEAK * math.exp(-0.5 * deviate * deviate) / points
 
 
 @kernel
@@ -244,7 +256,7 @@ def _shower_light(
         if len(track_of):
             track = track_of[source]
         spread = scale * (math.sqrt(shape) if shape else 12**-0.5)
-        first_m, last_m = _depth(shape, scale, 0.0), _depth(shape, scale, 0.999)
+        first_m, last_m = _point_at(shape, scale, _MAX_POINTS, 0.0)[0], _point_at(shape, scale, _MAX_POINTS, 1.0)[0]
         center, extent = moved(vertex, axis, (first_m + last_m) / 2), (last_m - first_m) / 2
         shift = layer_shift(optics.tilt, center[0], center[1], center[2])
 
@@ -271,16 +283,16 @@ def _shower_light(
                 if point >= most:
                     continue
 
-                # Where the light is dim, one point at a random depth adds nothing to the Poisson noise.
+                # Where the light is dim, a point at a random depth adds nothing to the Poisson noise.
                 needed = min(3 * math.sqrt(most) / min(distance + 0.1, 30.0), 80 / (distance + 0.1)) * spread
                 points = min(int(needed * (2 if track >= 0 else 1)) + 1, _MAX_POINTS)  # A muon's cone is sharper.
-                at_random = track >= 0 or (points == 1 and most < 100)
+                phase = np.random.random() if track >= 0 or points >= 4 or most < 100 else 0.5
                 for part in range(points):
-                    depth = _depth(shape, scale, (part + (np.random.random() if at_random else 0.5)) / points)
+                    depth, share = _point_at(shape, scale, points, (part + phase) / points)
                     offset = moved(target, moved(vertex, axis, depth), -1.0)
                     time = showers.time[source] + depth / LIGHT_SPEED
                     point, filled = shine_on(
-                        optics.modules, module, z, offset, axis, time, energy / points, point, room, filled
+                        optics.modules, module, z, offset, axis, time, energy * share, point, room, filled
                     )
                 if filled > _BATCH_ROWS:
                     return source, module + 1, filled

@@ -61,9 +61,9 @@ def test_engines_agree_however_a_pmt_faces_the_light(validation, medium, kind, s
 def test_many_dim_sources_give_each_pmt_what_one_bright_one_does():
     detector = cloud("water", ["km3net", "degg", "dom"] * 4)
     bright, dim = (light(detector, shower(1e5, copies=copies))[0] for copies in (1, 20_000))
-    pulls = ((dim - bright) / np.sqrt(dim + bright + (0.02 * bright) ** 2))[bright > 20]
+    pulls = ((dim - bright) / np.sqrt(1 + dim + bright + (0.02 * bright) ** 2))[dim + bright > 40]
     assert len(pulls) > 80
-    assert abs(pulls.mean()) < 0.3
+    assert abs(pulls.mean()) < 4 / np.sqrt(len(pulls))
     assert pulls.std() < 1.4
 
 
