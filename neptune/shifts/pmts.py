@@ -6,7 +6,7 @@ The time over threshold follows the defaults of KM3NeT's Jpp, and the large PMT'
 from functools import cache
 
 import numpy as np
-from scipy.special import gammaincinv, ndtr, ndtri
+from scipy.special import gammaincinv, ndtr
 
 QUANTILES = 4096
 """Distributions are drawn from tables of so many equally likely values."""
@@ -14,12 +14,15 @@ _MIDDLES = (np.arange(QUANTILES) + 0.5) / QUANTILES
 
 CHARGE_SPREAD = 0.3
 """Of one photoelectron, where pulses have a charge."""
-TOT_CHARGE_SPREAD = 0.4
+_SMALL_CHARGE_SPREAD = 0.4
 """The same in KM3NeT's small PMTs, which report only how long the signal stays above a threshold."""
-THRESHOLD_PE = 0.24
+_WEAK_SHARE, _WEAK_CHARGE = 0.05, 0.16
+"""So many photoelectrons skip the first dynode, and are amplified only so much."""
+THRESHOLD_PE = 0.12
+"""The nominal threshold is twice this. Charges between the two give a stub of a few ns."""
 RISE_NS = 7.24
 """Photoelectrons this close in time add their charge before the threshold sees them."""
-_TOT_CURVE = ((THRESHOLD_PE, 0.3, 0.5, 1.0, 1.39), (4.5, 9.7, 17.6, 25.08, 28.4))
+_TOT_CURVE = ((0.24, 0.3, 0.5, 1.0, 1.39), (4.5, 9.7, 17.6, 25.08, 28.4))
 """Charges, and their widths in ns. Beyond the last, the width grows evenly."""
 _TOT_NS_PER_PE = 7.0
 _TOT_SATURATION_NS = 210.0
@@ -49,6 +52,13 @@ def charge_quantiles() -> np.ndarray:
     return (gammaincinv(CHARGE_SPREAD**-2, _MIDDLES) * CHARGE_SPREAD**2).astype(np.float32)
 
 
+def draw_small_charge(count: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The charge that so many photoelectrons give at once in one of KM3NeT's PMTs."""
+    weak = rng.binomial(count.astype(np.int64), _WEAK_SHARE)
+    normal = count - weak
+    return rng.normal(normal + _WEAK_CHARGE * weak, _SMALL_CHARGE_SPREAD * np.sqrt(normal + _WEAK_CHARGE**2 * weak))
+
+
 def unsaturated_tot(charge: np.ndarray) -> np.ndarray:
     """The ns for which a charge in photoelectrons would stay above the threshold, if nothing saturated."""
     charges, widths = _TOT_CURVE
@@ -71,8 +81,8 @@ def charge_from_tot(tot_ns: np.ndarray) -> np.ndarray:
 @cache
 def tot_quantiles() -> np.ndarray:
     """Of one photoelectron that has passed the threshold."""
-    lost = ndtr((THRESHOLD_PE - 1) / TOT_CHARGE_SPREAD)
-    charge = 1 + TOT_CHARGE_SPREAD * ndtri(lost + (1 - lost) * _MIDDLES)
+    charge = draw_small_charge(np.ones(20 * QUANTILES), np.random.default_rng(0))
+    charge = np.quantile(charge[charge > THRESHOLD_PE], _MIDDLES)
     return saturated_tot(unsaturated_tot(charge)).astype(np.float32)
 
 

@@ -2,5 +2,6 @@
 
 from neptune.simulation.config import SimulationConfig
 from neptune.simulation.pipeline import Simulation, simulate
+from neptune.simulation.random_arrays import random_simulations
 
-__all__ = ["Simulation", "SimulationConfig", "simulate"]
+__all__ = ["Simulation", "SimulationConfig", "random_simulations", "simulate"]

@@ -40,7 +40,7 @@ def cosmic_ray_flux(energy: np.ndarray, group: np.ndarray) -> np.ndarray:
     return np.sum(terms, axis=0)
 
 
-def _cosine_aloft(cosine: np.ndarray) -> np.ndarray:
+def cosine_aloft(cosine: np.ndarray) -> np.ndarray:
     """Chirkin's cosine of the zenith angle where the muons are made, which the Earth's curve keeps above 0.1."""
     floor, first, second = 0.102573, -0.068287, 0.0407253
     bend = first * cosine**0.958633 + second * cosine**0.817285
@@ -79,7 +79,7 @@ def inject_bundles(config: SimulationConfig, site: Site, count: int, rng: np.ran
     overburden = site.distance_from_surface(entry, direction)
     vertex = entry - overburden[:, None] * direction
 
-    cosine = _cosine_aloft(-direction[:, 2])
+    cosine = cosine_aloft(-direction[:, 2])
     shower, muon_energy = draw_muons(energy, MASSES[group], cosine, rng)
     labels = primary_labels(energy, vertex + site.origin, np.zeros(count), direction) | {
         "primary_mass": MASSES[group],

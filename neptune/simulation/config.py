@@ -2,9 +2,10 @@
 
 import math
 import re
-from dataclasses import dataclass, fields
+import secrets
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from neptune.errors import NeptuneError
 from neptune.optics.medium import Scaling
@@ -12,11 +13,17 @@ from neptune.simulation.particles import MAX_ENERGY_GEV, MIN_ENERGY_GEV
 
 DOUBLE_CASCADE_MIN_M = 10.0
 MAX_EVENTS = 10**10
+MAX_ARRAYS = 100_000
+RANDOM = "random"
 _LIMITS = {
     "seed": (0, math.inf),
     "spectral_index": (-2, 5),
     "starting_share": (0, 1),
     "double_share": (0, 1),
+    "coincident_share": (0, 1),
+    "bioluminescence": (0, 1),
+    "pmt_dropout": (0, 1),
+    "arrays": (1, MAX_ARRAYS),
     "depth_m": (1, 11_000),
     "clarity": (0.5, 2),
     "margin_m": (0, 1000),
@@ -36,14 +43,18 @@ _LIMITS = {
 class SimulationConfig:
     """Give either `kind` and `events`, or `particles`."""
 
-    kind: Literal["track", "cascade", "double-cascade", "bundle"] | None = None
-    """Muon neutrinos, single showers, a mix of single and double showers, or atmospheric muon bundles."""
+    kind: Literal["track", "cascade", "double-cascade", "bundle", "noise"] | None = None
+    """Muon neutrinos, single showers, a mix of single and double showers, atmospheric muon bundles, or noise alone."""
     events: int | None = None
     """How many events to write, counted after the trigger and over all shards."""
+    geometry: str = "icecube"
+    """icecube, upgrade, gen2, arca, orca, a geometry file, or random for a folder of stores with an array each."""
+    noise: bool = False
+    """Add the detector's own noise before the trigger, and the PMTs' stray pulses."""
     particles: Path | None = None
     """Your own particles instead: a CSV or Parquet table of event_id, kind, energy, x, y, z, t, dir_x, dir_y, dir_z."""
-    seed: int = 0
-    """The same seed gives the same events, with any number of workers."""
+    seed: int | None = None
+    """The same seed gives the same events, with any number of workers. By default a fresh one is drawn and recorded."""
     min_energy: float | None = None
     """GeV, of the primary. By default 100 for neutrinos, and 1e4 for the cosmic rays that make bundles."""
     max_energy: float | None = None
@@ -54,13 +65,17 @@ class SimulationConfig:
     """The share of tracks injected with their vertex in the injection volume. The rest come from outside."""
     double_share: float = 1 / 21
     """The share of double cascades among the events that --kind double-cascade writes."""
+    coincident_share: float = 0.0
+    """The share of events that an unrelated atmospheric muon, or bundle, crosses in the same readout."""
+    volume: Literal["all", "dense"] = "all"
+    """Inject around all modules, or only around close-packed ones such as DeepCore's, which see the lowest energies."""
     contained: bool = False
     """Only showers with their vertex inside the outer strings and between the top and bottom modules."""
     margin_m: float = 50.0
     """How far the injection volume reaches beyond the outer modules."""
 
-    geometry: str = "icecube"
-    """icecube, arca, or a geometry file."""
+    arrays: int | None = None
+    """How many arrays --geometry random draws. By default one for every 500 events."""
     sensors: str | None = None
     """The kind of module: dom, dom-hqe, mdom, degg, gen2, km3net, or a YAML file of your own. It replaces the
     geometry's unknown kinds, or all if none is unknown. Write NAME=KIND,... to choose for each."""
@@ -89,10 +104,19 @@ class SimulationConfig:
     device: Literal["cpu", "cuda"] = "cpu"
     """Photon engine: where it runs."""
 
-    trigger: Literal["modules", "none"] = "modules"
-    """Keep the events in which --trigger_modules modules see light within 5 µs, or keep all."""
+    trigger: Literal["modules", "coincidence", "none"] | None = None
+    """modules: the particles light --trigger_modules modules within 5 µs. coincidence: the detector's own trigger,
+    which is the default with noise. none: keep all."""
     trigger_modules: int = 8
     """How many modules make a trigger."""
+    readout: Literal["pulses", "tot"] | None = None
+    """Pulses with a charge, or hits with a time over threshold, which is the default for KM3NeT's modules."""
+    afterpulses: bool | None = None
+    """Add afterpulses and late pulses. By default they come with --noise."""
+    bioluminescence: float | None = None
+    """The share of modules that a burst of living light shines on. By default 0.02 in the sea with --noise."""
+    pmt_dropout: float = 0.0
+    """The share of PMTs that are switched off, drawn for each event."""
     jitter_ns: float = 2.0
     """The spread of a photoelectron's measured time."""
     charge_spread: float = 0.3
@@ -113,6 +137,7 @@ class SimulationConfig:
                 span = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
                 raise NeptuneError(f"--{name} must be {span}{' GeV' * name.endswith('energy')}, got {value:g}.")
         self._check_source()
+        self._check_random()
         _ = self.scaling
         index, count = self.shard_of
         if not 0 <= index < count or count > (self.events or count):
@@ -135,10 +160,38 @@ class SimulationConfig:
         low, high = self.energy_range
         if low > high:
             raise NeptuneError(f"--min_energy ({low:g} GeV) lies above --max_energy ({high:g} GeV). Change either.")
+        if self.kind == "noise" and (self.trigger == "modules" or self.coincident_share):
+            raise NeptuneError("--kind noise holds no particle. Drop --trigger modules and --coincident_share.")
         if self.contained and self.kind in ("track", "bundle"):
             raise NeptuneError(
                 "--contained applies to showers. For starting tracks, use --starting_share 1 --margin_m 0."
             )
+
+    def _check_random(self) -> None:
+        if self.geometry != RANDOM:
+            if self.arrays:
+                raise NeptuneError("--arrays applies to --geometry random. Add that, or drop --arrays.")
+            return
+        if given := [name for name in ("particles", "tables", "ice", "depth_m") if getattr(self, name)]:
+            raise NeptuneError(f"--{given[0]} fits one detector, and --geometry random draws many. Drop either.")
+        if (self.arrays or 0) > (self.events or 0):
+            raise NeptuneError(f"{self.events} events cannot fill {self.arrays} arrays. Lower --arrays.")
+
+    def seeded(self) -> Self:
+        """With a fresh seed, if it has none. That has at most 15 digits, and so survives JSON and spreadsheets."""
+        return replace(self, seed=secrets.randbelow(10**15)) if self.seed is None else self
+
+    @property
+    def has_noise(self) -> bool:
+        return self.noise or self.kind == "noise"
+
+    @property
+    def has_stray_pulses(self) -> bool:
+        return self.noise if self.afterpulses is None else self.afterpulses
+
+    @property
+    def chosen_trigger(self) -> str:
+        return self.trigger or ("coincidence" if self.has_noise else "modules")
 
     @property
     def scaling(self) -> Scaling:

@@ -24,6 +24,8 @@ from neptune.simulation.site import Site
 
 _ELECTROMAGNETIC_DEPTH_SPREAD_M, _HADRONIC_DEPTH_SPREAD_M = 0.45, 1.45
 """How the mean depth of the light varies from shower to shower in FLUKA, with little change from 100 GeV to 100 TeV."""
+_REST_MASS_M = 0.5
+"""Muons are followed until all their energy is spent. The part that is their mass would carry them this far."""
 _SHINE, _DARKEN, _DEPOSIT, _LEAVE, _ENTER = range(5)
 """Columns of `landmarks`."""
 
@@ -38,6 +40,8 @@ class Fates(NamedTuple):
     """A muon's energy where it enters the detector, or 0 if it never does."""
     crossing: np.ndarray
     """(P, 2) the distances at which its path enters and leaves the detector."""
+    is_shining: np.ndarray
+    """Whether a muon comes near enough for its light to be followed."""
 
 
 def landmarks(site: Site, particles: Particles) -> np.ndarray:
@@ -58,7 +62,7 @@ def emit(particles: Particles, marks: np.ndarray, density: float, seed: int) -> 
         return position, direction, particles.time[parent] + distance / LIGHT_SPEED, *rest
 
     emitters = Emitters(Showers(*placed(showers)), Tracks(*placed(tracks[tracks[:, 2] > 0])))
-    return emitters, Fates._make([*fates, marks[:, _ENTER:]])
+    return emitters, Fates._make([*fates, marks[:, _ENTER:], tracks[:, 2] > 0])
 
 
 @numba.njit(cache=True, nogil=True)
@@ -112,11 +116,11 @@ def _follow(
                     fates[0, parent] += visible + min(light_m / (TRACK_M_PER_GEV * stretch), continuous)
             at = ahead if distance == ahead - at else at + distance
             energy -= continuous + discrete
-        fates[1, parent] = at
+        fates[1, parent] = length = max(at - _REST_MASS_M, 0.0)
         if shine > 0:
-            lit = min(at, mark[_DARKEN]) - mark[_SHINE]
+            lit = min(length, mark[_DARKEN]) - mark[_SHINE]
             tracks[parent, 0], tracks[parent, 1], tracks[parent, 2] = parent, mark[_SHINE], lit
-            tracks[parent, 3] = shine / lit
+            tracks[parent, 3] = shine / (min(at, mark[_DARKEN]) - mark[_SHINE])
 
     rows = np.empty((len(showers), 5))
     for row, shower in enumerate(showers):

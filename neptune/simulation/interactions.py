@@ -7,6 +7,11 @@ from neptune.simulation.site import EARTH_RADIUS_M
 NUCLEONS_PER_GRAM = 6.022e23
 NUCLEON_MASS_GEV = 0.939
 W_MASS_GEV = 80.4
+_DELTA_MASS_GEV, _DEEP_MASS_GEV = 1.232, 1.4
+"""The resonance that stands for all, and the mass of the hadrons above which scattering counts as deep inelastic."""
+_FORM_FACTOR_GEV2 = 0.6
+_DARK_RECOIL_GEV = 0.48
+"""A proton with less kinetic energy is too slow to give Cherenkov light."""
 TAU_M_PER_GEV = 87.03e-6 / 1.77686
 """The mean decay length: c times the lifetime, over the mass."""
 TAU_TO_ELECTRON, TAU_TO_MUON = 0.178, 0.174
@@ -29,11 +34,42 @@ def draw_inelasticity(energy: np.ndarray, rng: np.random.Generator) -> np.ndarra
     return rng.beta(power, np.where(on_antiquark, 3, 1)).clip(1e-9, 1 - 1e-9)
 
 
-def draw_lepton_angle(energy: np.ndarray, inelasticity: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Radians between neutrino and lepton, from Q² = 2 M E x y = 4 E E' sin²(θ/2) with a valence-like x."""
-    transfer = 2 * NUCLEON_MASS_GEV * energy * inelasticity * rng.beta(0.9, 3.5, len(energy))
-    transfer /= 1 + transfer / W_MASS_GEV**2
-    return 2 * np.arcsin(np.sqrt(np.minimum(transfer / (4 * energy**2 * (1 - inelasticity)), 1)))
+def _draw_deep(energy: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The inelasticity and Q² = 2 M E x y of deep inelastic scattering, with a valence-like x."""
+    inelasticity, transfer, rows = np.empty(len(energy)), np.empty(len(energy)), np.arange(len(energy))
+    while len(rows):
+        y = draw_inelasticity(energy[rows], rng)
+        reach = 2 * NUCLEON_MASS_GEV * energy[rows] * y
+        q2 = reach * rng.beta(0.9, 3.5, len(rows))
+        q2 /= 1 + q2 / W_MASS_GEV**2
+        inelasticity[rows], transfer[rows] = y, q2
+        is_heavy = NUCLEON_MASS_GEV**2 + reach - q2 > _DEEP_MASS_GEV**2
+        rows = rows[~is_heavy | (q2 > 4 * energy[rows] ** 2 * (1 - y))]
+    return inelasticity, transfer
+
+
+def _draw_exclusive(energy: np.ndarray, mass: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The same where the nucleon stays whole, or becomes a resonance of this mass. Q² falls as (1 + Q² / 0.6)^-3."""
+    excess = mass**2 - NUCLEON_MASS_GEV**2
+    most = (4 * NUCLEON_MASS_GEV * energy**2 - 2 * energy * excess) / (NUCLEON_MASS_GEV + 2 * energy)
+    share = rng.random(len(energy)) * (1 - (1 + most / _FORM_FACTOR_GEV2) ** -2)
+    transfer = _FORM_FACTOR_GEV2 * ((1 - share) ** -0.5 - 1)
+    return (excess + transfer) / (2 * NUCLEON_MASS_GEV * energy), transfer
+
+
+def draw_scattering(energy: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The inelasticity, the radians between neutrino and lepton, and the GeV of the hadrons that can make light.
+
+    At 1 GeV half of the scattering is quasi-elastic and a third resonant, and at 10 GeV four fifths are deep inelastic.
+    """
+    odds = np.cumsum([np.full(len(energy), 0.45), -0.7 * np.expm1((0.3 - energy) / 1.2), 0.505 * (energy - 0.8)], 0)
+    is_elastic, is_exclusive = odds[:2] > rng.random(len(energy)) * odds[2]
+    inelasticity, transfer = np.empty((2, len(energy)))
+    inelasticity[~is_exclusive], transfer[~is_exclusive] = _draw_deep(energy[~is_exclusive], rng)
+    mass = np.where(is_elastic, NUCLEON_MASS_GEV, _DELTA_MASS_GEV)[is_exclusive]
+    inelasticity[is_exclusive], transfer[is_exclusive] = _draw_exclusive(energy[is_exclusive], mass, rng)
+    angle = 2 * np.arcsin(np.sqrt(np.minimum(transfer / (4 * energy**2 * (1 - inelasticity)), 1)))
+    return inelasticity, angle, np.maximum(energy * inelasticity - _DARK_RECOIL_GEV * is_elastic, 0)
 
 
 def draw_tau_decay(count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -33,6 +33,8 @@ class _Scattering(NamedTuple):
     energy: np.ndarray
     inelasticity: np.ndarray
     lepton_angle: np.ndarray
+    hadron_energy: np.ndarray
+    """Without a recoil that is too slow to shine."""
     neutrino_direction: np.ndarray
     lepton_direction: np.ndarray
     hadron_direction: np.ndarray
@@ -44,18 +46,17 @@ class _Scattering(NamedTuple):
         return self.energy * (1 - self.inelasticity)
 
     def hadrons(self, vertex: np.ndarray) -> Particles:
-        return one_per_event(HADRON, self.energy * self.inelasticity, vertex, self.hadron_direction)
+        return one_per_event(HADRON, self.hadron_energy, vertex, self.hadron_direction)
 
 
 def _scatter(config: SimulationConfig, count: int, rng: np.random.Generator) -> _Scattering:
     energy, spread = draw_power_law(*config.energy_range, config.spectral_index, count, rng)
-    inelasticity = interactions.draw_inelasticity(energy, rng)
-    angle = interactions.draw_lepton_angle(energy, inelasticity, rng)
+    inelasticity, angle, hadron_energy = interactions.draw_scattering(energy, rng)
     neutrino = draw_directions(count, rng)
     lepton = np.cos(angle)[:, None] * neutrino + np.sin(angle)[:, None] * draw_perpendicular(neutrino, rng)
     hadron = neutrino - (1 - inelasticity)[:, None] * lepton
     hadron /= np.linalg.norm(hadron, axis=1, keepdims=True)
-    return _Scattering(energy, inelasticity, angle, neutrino, lepton, hadron, 4 * np.pi * spread)
+    return _Scattering(energy, inelasticity, angle, hadron_energy, neutrino, lepton, hadron, 4 * np.pi * spread)
 
 
 def _labels(
@@ -91,14 +92,12 @@ def inject_tracks(config: SimulationConfig, site: Site, count: int, rng: np.rand
     labels = _labels(site, scattering, vertex, target_m3, np.full(count, 14), np.ones(count, bool))
     labels |= {"is_starting": site.inner.contains(vertex), "muon_energy": muon_energy}
     labels |= vector_labels("muon_dir", direction)
+    labels |= {"generation_process": np.where(inside, "track_inside", "track_outside"), "generation_events": chance}
     return Injection.of([one_per_event(MUON, muon_energy, vertex, direction), scattering.hadrons(vertex)], labels)
 
 
-def _shower_vertices(
-    config: SimulationConfig, site: Site, count: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    volume = site.inner if config.contained else site.injection
-    return volume.draw_inside(count, rng), np.full(count, volume.size_m3)
+def _shower_vertices(site: Site, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    return site.injection.draw_inside(count, rng), np.full(count, site.injection.size_m3)
 
 
 def _shower_labels(site: Site, vertex: np.ndarray, decay_length: np.ndarray, decay_energy: np.ndarray) -> Labels:
@@ -113,7 +112,7 @@ def _shower_labels(site: Site, vertex: np.ndarray, decay_length: np.ndarray, dec
 def inject_cascades(config: SimulationConfig, site: Site, count: int, rng: np.random.Generator) -> Injection:
     """Charged-current electron neutrinos and neutral-current muon neutrinos, in equal numbers."""
     scattering = _scatter(config, count, rng)
-    vertex, target_m3 = _shower_vertices(config, site, count, rng)
+    vertex, target_m3 = _shower_vertices(site, count, rng)
     charged = rng.random(count) < 0.5
     labels = _labels(site, scattering, vertex, 2 * target_m3, np.where(charged, 12, 14), charged)
     labels |= _shower_labels(site, vertex, *np.full((2, count), np.nan))
@@ -124,7 +123,7 @@ def inject_cascades(config: SimulationConfig, site: Site, count: int, rng: np.ra
 def inject_double_cascades(config: SimulationConfig, site: Site, count: int, rng: np.random.Generator) -> Injection:
     """Charged-current tau neutrinos. Only those whose tau flies over 10 m and gives no muon are wanted."""
     scattering = _scatter(config, count, rng)
-    vertex, target_m3 = _shower_vertices(config, site, count, rng)
+    vertex, target_m3 = _shower_vertices(site, count, rng)
     length = rng.exponential(scattering.lepton_energy * interactions.TAU_M_PER_GEV)
     to_electron, visible_share = interactions.draw_tau_decay(count, rng)
     visible = scattering.lepton_energy * visible_share

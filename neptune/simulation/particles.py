@@ -42,7 +42,7 @@ class Injection(NamedTuple):
     """Grouped by event."""
     offsets: np.ndarray
     labels: Labels
-    """`weight` is still that of a sample of one injected event."""
+    """`weight` and `generation_events` are still those of a sample of one injected event."""
     wanted: np.ndarray
     """The positions of the events to follow. The others only count as injected."""
 

@@ -1,35 +1,43 @@
 """Inject, follow, read out and trigger, until there are enough events.
 
-Every injected event has a random stream of its own, keyed by its number. So the events depend neither on the number of
-workers, nor on what became of the events before them.
+Every injected event has random numbers of its own, keyed by its number in its stream. So the events depend neither on
+the number of workers, nor on what became of the events before them.
 """
 
-import hashlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from dataclasses import dataclass, fields
+from dataclasses import replace
+from functools import partial
 from itertools import count, pairwise
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from neptune.cores import available_cores
 from neptune.errors import NeptuneError
-from neptune.events import Events
-from neptune.events.ragged import offsets_from_counts, rows_of, split_by_budget
+from neptune.events import Detector, Events
+from neptune.events.ragged import rows_of, split_by_budget
+from neptune.events.splits import SPLIT_KEY
 from neptune.events.store import ROW_GROUP_HITS
+from neptune.shifts.background import overlay
+from neptune.shifts.noise import event_random
+from neptune.shifts.stray_columns import DIRECTION_COLUMNS
 from neptune.simulation.bundles import inject_bundles
-from neptune.simulation.config import DOUBLE_CASCADE_MIN_M, SimulationConfig
+from neptune.simulation.config import DOUBLE_CASCADE_MIN_M, RANDOM, SimulationConfig
 from neptune.simulation.emission import emit, landmarks
 from neptune.simulation.engines import open_engine
 from neptune.simulation.neutrinos import inject_cascades, inject_double_cascades, inject_tracks
-from neptune.simulation.outcomes import bundle_labels, muon_labels
+from neptune.simulation.noise_events import NoiseSearch
 from neptune.simulation.particle_table import read_particles
 from neptune.simulation.particles import MUON, Injection
-from neptune.simulation.readout import Pulses, collect, read_out, triggers
+from neptune.simulation.readout import collect
+from neptune.simulation.recording import NoTriggerError, Record, Recorder, to_events
 from neptune.simulation.site import Site, open_detector
+from neptune.simulation.streams import FOLLOW, INJECT, MIX, Stream, digest, run_name
+from neptune.simulation.triggers import DENSE_M, dense_modules
+from neptune.simulation.truth import bundle_labels, muon_labels, topology
+from neptune.simulation.volumes import Volume
 
 _CHUNK_EVENTS = 1000
 _MAX_DEFAULT_WORKERS = 8
@@ -37,53 +45,52 @@ _MAX_DEFAULT_WORKERS = 8
 _TASK_EVENTS, _TASK_GEV = 16, 3e6
 """A worker's task holds about this many events or this much energy."""
 _PATIENCE = {"tables": 3000, "photons": 300}
-"""Give up if none of this many first events triggers."""
 _TAU_PATIENCE = 200_000
-_INJECT, _FOLLOW, _MIX = range(3)
-"""What a random stream is for."""
+_COINCIDENT_MUONS: dict[str, Any] = {
+    **{"kind": "bundle", "min_energy": 1e4, "max_energy": 1e6, "spectral_index": 2.7, "contained": False},
+    **{"trigger": "modules", "noise": False, "bioluminescence": 0.0, "particles": None, "events": 10**10},
+}
+"""Steep like the cosmic rays, so that most are dim single muons."""
 
 
-@dataclass
-class _Stream:
-    """One class of events, and the running count that its weights need."""
+class _Trial(NamedTuple):
+    """An injected event, and what the detector made of it."""
 
-    key: tuple[int, ...]
-    inject: Callable[[SimulationConfig, Site, int, np.random.Generator], Injection] | None
-    total: int
-    """How many of its events all shards write together."""
-    injected: int = 0
-    written: int = 0
-
-
-class _Task(NamedTuple):
-    injection: Injection
-    first_number: int
-    rows: np.ndarray
-
-
-class _Outcome(NamedTuple):
-    stream: _Stream
-    number: int
-    """Among the injected events of its stream."""
+    stream: Stream
+    tried: int
+    """How many events this shard has injected from the stream, up to this one."""
+    key: int
     labels: dict[str, Any]
-    pulses: Pulses | None
+    record: Record | None
     """None if it did not trigger."""
 
 
-class Simulation:
-    """One run. Making it opens and checks every input; `chunks` does the work."""
+type _Task = Callable[[], list[_Trial]]
 
-    def __init__(self, config: SimulationConfig) -> None:
-        self.config = config
-        self.detector = open_detector(config.geometry, config.medium)
-        if config.trigger != "none" and config.trigger_modules > self.detector.num_modules:
-            raise NeptuneError(
+
+class Simulation:
+    """One run in one detector. Making it opens and checks every input; `chunks` does the work."""
+
+    def __init__(self, config: SimulationConfig, detector: Detector | None = None, first_id: int = 0) -> None:
+        """`detector` stands in for `config.geometry`. The ids of drawn events count on from `first_id`."""
+        if detector is None and config.geometry == RANDOM:
+            raise NeptuneError("Random arrays need a store each. Use neptune.simulation.random_simulations for them.")
+        self._has_own_seed = config.seed is None
+        self.config = config = config.seeded()
+        """With the seed that is used."""
+        self.detector = detector or open_detector(config.geometry, config.medium, config.sensors)
+        if config.chosen_trigger == "modules" and config.trigger_modules > self.detector.num_modules:
+            raise NoTriggerError(
                 f"{self.detector.name} has {self.detector.num_modules} modules, so a trigger on "
                 f"{config.trigger_modules} can never fire. Lower --trigger_modules, or pass --trigger none."
             )
         self._table = None if config.particles is None else read_particles(config.particles, self.detector.origin)
         self._engine = open_engine(config, self.detector)
-        self._site = Site(self.detector, self._engine.density, config.margin_m, config.depth_m)
+        self._site = _open_site(config, self.detector, self._engine.density)
+        self._recorder = Recorder(config, self.detector)
+        self._first_id = first_id
+        self.patience = _PATIENCE[config.engine]
+        """The run gives up if none of so many first events triggers."""
         self.positions = config.share_of(config.events or (len(self._table[0]) if self._table else 0))
         """This shard's part of the events to write, or of the events in the particle table."""
         self._has_muons = config.kind in ("track", "bundle")
@@ -95,31 +102,33 @@ class Simulation:
         """The events, as `write_store` takes them. `advance` is called with 1 for each of `positions`."""
         pool = ThreadPoolExecutor(self._workers)
         try:
+            muons = self._coincident_muons(pool)
             ids: list[int] = []
-            outcomes: list[_Outcome] = []
+            trials: list[_Trial] = []
             hits = 0
-            for event_id, outcome in self._given(pool) if self._table else self._drawn(pool):
+            for event_id, trial in self._given(pool) if self._table else self._drawn(pool):
                 advance(1)
-                if outcome.pulses is None:
+                if trial.record is None:
                     continue
                 ids.append(event_id)
-                outcomes.append(outcome)
-                hits += len(outcome.pulses.time)
+                trials.append(trial)
+                hits += len(trial.record.hits["time"])
                 if len(ids) == _CHUNK_EVENTS or hits > ROW_GROUP_HITS:
-                    yield self._assemble(ids, outcomes)
-                    ids, outcomes, hits = [], [], 0
+                    yield self._assemble(ids, trials, muons)
+                    ids, trials, hits = [], [], 0
             if ids:
-                yield self._assemble(ids, outcomes)
+                yield self._assemble(ids, trials, muons)
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _given(self, pool: Executor) -> Iterator[tuple[int, _Outcome]]:
+    def _given(self, pool: Executor) -> Iterator[tuple[int, _Trial]]:
         assert self._table is not None
         ids, injection = self._table
-        stream, triggered = _Stream((self.config.seed, 0, 0), None, len(ids)), False
-        for outcome in self._outcomes(pool, stream, self._tasks(injection, 0, np.array(self.positions, dtype=int))):
-            triggered |= outcome.pulses is not None
-            yield ids[outcome.number], outcome
+        tasks = self._tasks(Stream(self.config, "particles"), injection, np.array(self.positions, dtype=int), 0, 0)
+        triggered = False
+        for trial in self._trials(pool, tasks):
+            triggered |= trial.record is not None
+            yield ids[trial.tried - 1], trial
         if not triggered:
             low, high = self.detector.positions.min(axis=0), self.detector.positions.max(axis=0)
             extent = ", ".join(f"{axis} {a:.0f} to {b:.0f}" for axis, a, b in zip("xyz", low, high, strict=True))
@@ -128,115 +137,185 @@ class Simulation:
                 f"are in the frame of {self.detector.name} ({extent} m) and in GeV, or pass --trigger none."
             )
 
-    def _drawn(self, pool: Executor) -> Iterator[tuple[int, _Outcome]]:
+    def _drawn(self, pool: Executor) -> Iterator[tuple[int, _Trial]]:
         """Single and double cascades come from streams of their own, so that their share holds after the trigger."""
-        config, shard = self.config, self.config.shard_of[0]
+        config = self.config
         assert config.events is not None
         share = config.double_share if config.kind == "double-cascade" else 0.0
         doubles = round(share * config.events)
-        inject = {"track": inject_tracks, "bundle": inject_bundles}.get(str(config.kind), inject_cascades)
-        common = self._triggered(pool, _Stream((config.seed, shard, 0), inject, config.events - doubles))
-        rare = self._triggered(pool, _Stream((config.seed, shard, 1), inject_double_cascades, doubles))
+        process = str(config.kind).removeprefix("double-")
+        inject = {"track": inject_tracks, "bundle": inject_bundles, "cascade": inject_cascades}.get(process)
+        stream = Stream(config, process, inject, config.events - doubles)
+        common = self._triggered(pool, stream)
+        rare = self._triggered(pool, Stream(config, "double_cascade", inject_double_cascades, doubles))
         for start, stop in pairwise([*self.positions[::_CHUNK_EVENTS], self.positions.stop]):
-            rng = np.random.default_rng([config.seed, 0, 0, _MIX, start])
-            is_rare = rng.permutation(stop - start) < round(share * stop) - round(share * start)
-            for event_id, double in enumerate(is_rare, start):
+            is_rare = stream.rng(MIX, start).permutation(stop - start) < round(share * stop) - round(share * start)
+            for event_id, double in enumerate(is_rare, self._first_id + start):
                 yield event_id, next(rare if double else common)
 
-    def _triggered(self, pool: Executor, stream: _Stream) -> Iterator[_Outcome]:
-        for tried, outcome in enumerate(self._outcomes(pool, stream, self._injected(stream)), 1):
-            if outcome.pulses is not None:
-                stream.injected, stream.written = outcome.number + 1, stream.written + 1
-                yield outcome
-            elif not stream.written and tried >= _PATIENCE[self.config.engine]:
-                low, high = self.config.energy_range
-                raise NeptuneError(
-                    f"None of the first {tried:,} events between {low:g} and {high:g} GeV lit "
-                    f"{self.config.trigger_modules} modules of {self.detector.name}. Raise --min_energy or "
-                    "--max_energy, lower --trigger_modules, or pass --trigger none."
-                )
+    def _coincident_muons(self, pool: Executor) -> Iterator[Record]:
+        """Atmospheric muons that would trigger by themselves, without noise and never the same twice."""
+        config = self.config
+        settings = {"seed": digest(run_name(config)), "trigger_modules": min(config.trigger_modules, 8)}
+        config = replace(config, **_COINCIDENT_MUONS, **settings, afterpulses=config.has_stray_pulses)
+        muons = Simulation(config, self.detector)
+        for trial in muons._triggered(pool, Stream(config, "bundle", inject_bundles)):
+            assert trial.record is not None
+            yield trial.record
 
-    def _injected(self, stream: _Stream) -> Iterator[_Task]:
+    def _triggered(self, pool: Executor, stream: Stream) -> Iterator[_Trial]:
+        tasks = self._injected(stream) if stream.inject else self._noise_tasks(stream)
+        for followed, trial in enumerate(self._trials(pool, tasks), 1):
+            if trial.record is not None:
+                stream.injected, stream.written = trial.tried, stream.written + 1
+                yield trial
+            elif not stream.written and followed >= self.patience:
+                raise self._no_trigger(followed)
+
+    def _no_trigger(self, followed: int) -> NoTriggerError:
+        config, name = self.config, self.detector.name
+        low, high = config.energy_range
+        is_simple = config.chosen_trigger == "modules"
+        return NoTriggerError(
+            f"None of the first {followed:,} events between {low:g} and {high:g} GeV "
+            f"{f'lit {config.trigger_modules} modules of' if is_simple else 'triggered'} {name}. Raise --min_energy "
+            f"or --max_energy, {'lower --trigger_modules, ' * is_simple}try --volume dense, or pass --trigger none."
+        )
+
+    def _injected(self, stream: Stream) -> Iterator[_Task]:
+        """The shards take turns at the stream's blocks."""
         assert stream.inject is not None
         size = 64 if self.config.kind == "bundle" else 1024  # A bundle can hold 10,000 muons.
-        wanted = 0
-        for first in count(0, size):
-            rng = np.random.default_rng([*stream.key, _INJECT, first])
-            injection = stream.inject(self.config, self._site, size, rng)
+        (shard, shards), wanted = self.config.shard_of, 0
+        for tried in count(0, size):
+            first = tried * shards + shard * size
+            injection = stream.inject(self.config, self._site, size, stream.rng(INJECT, first))
             wanted += len(injection.wanted)
-            if not wanted and first > _TAU_PATIENCE:
+            if not wanted and tried > _TAU_PATIENCE:
                 raise NeptuneError(
                     f"None of {_TAU_PATIENCE:,} taus flew the {DOUBLE_CASCADE_MIN_M:g} m that make a double cascade, "
                     "which takes about 100 TeV. Raise --max_energy, or lower --spectral_index."
                 )
-            yield from self._tasks(injection, first, injection.wanted)
+            yield from self._tasks(stream, injection, injection.wanted, first, tried)
 
-    def _tasks(self, injection: Injection, first_number: int, rows: np.ndarray) -> Iterator[_Task]:
+    def _tasks(self, stream: Stream, injection: Injection, rows: np.ndarray, first: int, tried: int) -> Iterator[_Task]:
+        """The injection's events have the numbers from `first` on, and this shard has `tried` others before them."""
         costs = 1 / _TASK_EVENTS + injection.labels["energy"][rows] / _TASK_GEV
         for start, stop in pairwise(split_by_budget(costs, 1 if self.config.engine == "tables" else 0)):
-            yield _Task(injection, first_number, rows[start:stop])
+            yield partial(self._follow, stream, injection, rows[start:stop], first, tried)
 
-    def _outcomes(self, pool: Executor, stream: _Stream, tasks: Iterator[_Task]) -> Iterator[_Outcome]:
+    def _noise_tasks(self, stream: Stream) -> Iterator[_Task]:
+        recorder, (shard, shards) = self._recorder, self.config.shard_of
+        search = None if self.config.chosen_trigger == "none" else NoiseSearch(recorder)
+        dark = recorder.dark(-recorder.margins_ns[0], recorder.margins_ns[1])
+
+        def listen(tried: int) -> list[_Trial]:
+            keys = stream.keys(np.array([tried * shards + shard]))
+            found = search.triggers(int(keys[0])) if search else [(recorder.complete([dark], keys)[0], np.nan)]
+            return [
+                _Trial(stream, tried + 1, key, {"topology": "noise", "weight": rate_hz}, record)
+                for key, (record, rate_hz) in enumerate(found or [(None, 0.0)], int(keys[0]))
+            ]
+
+        return (partial(listen, tried) for tried in count())
+
+    def _trials(self, pool: Executor, tasks: Iterator[_Task]) -> Iterator[_Trial]:
         """Work a little ahead on threads, except with the photon engine, which has its own."""
         if self._workers == 1 or self.config.engine == "photons":
             for task in tasks:
-                yield from self._follow(stream, task)
+                yield from task()
             return
-        pending: deque[Future[list[_Outcome]]] = deque()
+        pending: deque[Future[list[_Trial]]] = deque()
         for task in tasks:
-            pending.append(pool.submit(self._follow, stream, task))
+            pending.append(pool.submit(task))
             if len(pending) > 4 * self._workers:
                 yield from pending.popleft().result()
         for future in pending:
             yield from future.result()
 
-    def _follow(self, stream: _Stream, task: _Task) -> list[_Outcome]:
-        config, site, injection = self.config, self._site, task.injection
-        starts, stops = injection.offsets[task.rows], injection.offsets[task.rows + 1]
+    def _follow(self, stream: Stream, injection: Injection, rows: np.ndarray, first: int, tried: int) -> list[_Trial]:
+        site, keys = self._site, stream.keys(first + rows)
+        starts, stops = injection.offsets[rows], injection.offsets[rows + 1]
         all_marks = landmarks(site, injection.particles.take(rows_of(starts, stops - starts)))
-        outcomes = []
-        for row, marks in zip(task.rows.tolist(), np.split(all_marks, np.cumsum(stops - starts)[:-1]), strict=True):
-            number = task.first_number + row
-            rng = np.random.default_rng([*stream.key, _FOLLOW, number])
+        trials = []
+        for row, key, marks in zip(rows, keys, np.split(all_marks, np.cumsum(stops - starts)[:-1]), strict=True):
+            rng = stream.rng(FOLLOW, first + int(row))
             particle_seed, light_seed = rng.integers(2**32, size=2).tolist()
             particles = injection.particles.take(slice(injection.offsets[row], injection.offsets[row + 1]))
             emitters, fates = emit(particles, marks, site.density, particle_seed)
-            pulses = read_out(collect(self._engine.stream(emitters, light_seed)), self.detector, config, rng)
-            if config.trigger != "none" and not triggers(pulses, self.detector, config.trigger_modules):
-                outcomes.append(_Outcome(stream, number, {}, None))
-                continue
-            labels = {name: column[row] for name, column in injection.labels.items()}
-            labels["deposited_energy"] = fates.deposited_energy.sum()
-            if self._has_muons:
-                labels |= muon_labels(particles, fates, site.origin)
-            if config.kind == "bundle":
-                labels |= bundle_labels(particles, fates)
-            outcomes.append(_Outcome(stream, number, labels, pulses))
-        return outcomes
+            light = collect(self._engine.stream(emitters, light_seed))
+            record, labels = self._recorder.read(light, injection.labels["vertex_t"][row], rng), {}
+            if record is not None:
+                labels = muon_labels(particles, fates, site.origin) if self._has_muons else {}
+                labels |= {name: column[row] for name, column in injection.labels.items()}
+                labels |= {
+                    "deposited_energy": fates.deposited_energy.sum(),
+                    "topology": topology(particles, fates, site),
+                }
+                if self.config.kind == "bundle":
+                    labels |= bundle_labels(particles, fates)
+            trials.append(_Trial(stream, tried + int(row) + 1, int(key), labels, record))
 
-    def _assemble(self, ids: list[int], outcomes: list[_Outcome]) -> Events:
-        labels = {name: np.array([event.labels[name] for event in outcomes]) for name in outcomes[0].labels}
+        seen = {place: trial.record for place, trial in enumerate(trials) if trial.record is not None}
+        for place, record in zip(seen, self._recorder.complete(list(seen.values()), keys[list(seen)]), strict=True):
+            trials[place] = trials[place]._replace(record=record)
+        return trials
+
+    def _assemble(self, ids: list[int], trials: list[_Trial], muons: Iterator[Record]) -> Events:
+        config, detector = self.config, self.detector
+        records = [trial.record for trial in trials if trial.record is not None]
+        labels = {name: np.array([trial.labels[name] for trial in trials]) for name in trials[0].labels}
+        has_light = np.array([record.hits["is_signal"].any() for record in records])
+        labels["topology"] = np.where(has_light, labels["topology"], "noise")
         if self._table:
             vertex = np.column_stack([labels[f"vertex_{axis}"] for axis in "xyz"])
             labels["is_contained"] = self._site.inner.contains(vertex - self._site.origin)
         else:
-            # How many events will be injected in all is not known yet, but the share that has triggered so far tells.
-            streams = [event.stream for event in outcomes]
-            labels["weight"] *= [stream.written / stream.injected / stream.total for stream in streams]
-        labels["source_run"] = np.full(len(ids), self._run_name())
-        pulses = [event.pulses for event in outcomes if event.pulses is not None]
-        offsets = offsets_from_counts(np.array([len(event.time) for event in pulses]))
-        sensor, time, charge = map(np.concatenate, zip(*pulses, strict=True))
-        return Events.from_hits(self.detector, offsets, sensor, time, charge, event_id=np.array(ids), labels=labels)
+            labels |= self._generation_labels(trials, labels)
+        labels["source_run"] = np.full(len(ids), run_name(config))
+        events = to_events(detector, records, np.array(ids), labels)
 
-    def _run_name(self) -> str:
-        """Tells apart runs whose ids overlap. The shards of a run share it, wherever their inputs lie."""
-        settings = {field.name: getattr(self.config, field.name) for field in fields(SimulationConfig)}
-        settings |= {name: Path(settings[name] or "").name for name in ("particles", "geometry", "tables", "ice")}
-        settings |= {"workers": None, "shard": self.config.shard_of[1]}
-        numbers = {name: float(value) if isinstance(value, int) else value for name, value in settings.items()}
-        digest = hashlib.sha256(repr(numbers).encode()).hexdigest()[:8]
-        return f"{self.config.kind or 'particles'}-seed{self.config.seed}-{digest}"
+        random = event_random(events, config.seed or 0, "coincident")
+        if (is_crossed := (random.uniform() < config.coincident_share) & has_light).any():
+            others = to_events(detector, [next(muons) for _ in range(is_crossed.sum())], np.arange(is_crossed.sum()))
+            choice = np.where(is_crossed, np.cumsum(is_crossed) - 1, -1)
+            first_light = events.label("window_start") + self._recorder.margins_ns[0] - events.time_offset
+            delay_ns = first_light + self._recorder.margins_ns[0] * (2 * random.uniform() - 1)
+            events = self._recorder.flagged(overlay(events, others, choice, delay_ns))
+        if detector.directions is None or len(detector) == detector.num_modules:
+            return events
+        directions = detector.directions.T.astype(np.float32).take(events.sensor, axis=1)
+        return replace(events, extras={**events.extras, **dict(zip(DIRECTION_COLUMNS, directions, strict=True))})
+
+    def _generation_labels(self, trials: list[_Trial], labels: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The weights, and what `evaluate` needs to share them between runs."""
+        config, streams = self.config, [trial.stream for trial in trials]
+        assert config.events is not None
+        # Shards that drew a seed each are runs of their own, which together hold the whole rate.
+        share = len(self.positions) / config.events if self._has_own_seed else 1.0
+        low, high = (np.nan, np.nan) if config.kind == "noise" else config.energy_range
+        constants = {"min_energy": low, "max_energy": high, "index": config.spectral_index, "share": share}
+        constants |= {"margin_m": 0.0 if config.contained else config.margin_m}
+        totals = np.array([stream.total for stream in streams])
+        return {
+            # How many events will be injected in all is not known yet, but the share that has triggered so far tells.
+            "weight": labels["weight"] * [stream.written / stream.injected for stream in streams] / totals,
+            "generation_process": labels.get("generation_process", np.array([stream.process for stream in streams])),
+            "generation_events": labels.get("generation_events", 1.0) * share * totals,
+            **{f"generation_{name}": np.full(len(trials), float(value)) for name, value in constants.items()},
+            "generation_volume": np.full(len(trials), config.volume),
+            SPLIT_KEY: np.array([trial.key for trial in trials]),
+        }
+
+
+def _open_site(config: SimulationConfig, detector: Detector, density: float) -> Site:
+    margin_m = 0.0 if config.contained else config.margin_m
+    site = Site(detector, density, margin_m, config.depth_m)
+    if config.volume == "dense":
+        if not (is_dense := dense_modules(detector)).any():
+            raise NoTriggerError(f"{detector.name} has no modules within {DENSE_M:g} m of each other. Drop --volume.")
+        site.injection = Volume(site.modules[is_dense], margin_m)
+    return site
 
 
 def simulate(config: SimulationConfig) -> Iterator[Events]:

@@ -1,39 +1,24 @@
-"""The detector's response: photoelectrons become pulses, and enough modules make a trigger."""
+"""The electronics: photoelectrons become pulses with a charge, or hits with a time over threshold."""
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numba
 import numpy as np
 
 from neptune.events import Detector
+from neptune.optics.emitters import Light
+from neptune.shifts import pmts
+from neptune.shifts.modules import modules_of
 from neptune.simulation.config import SimulationConfig
 
-TRIGGER_WINDOW_NS = 5000.0
 _PULSE_WIDTH_NS = 5.0
 _MAX_FRESH_ROWS = 1_000_000
 _WINDOW_GROWTH = 0.1
 """A pulse spans at least this share of the time since its sensor's first light, so the late glow stays small."""
 
-
-class Light(NamedTuple):
-    """The photoelectrons of one event, in any order. Where they crowd, a row stands for several."""
-
-    module: np.ndarray
-    """(H,) int32."""
-    time: np.ndarray
-    """(H,) float64 ns."""
-    photoelectrons: np.ndarray
-    """(H,) float64 whole numbers."""
-
-
-class Pulses(NamedTuple):
-    """The pulses of one event, by sensor and then by time."""
-
-    sensor: np.ndarray
-    time: np.ndarray
-    charge: np.ndarray
+type Hits = dict[str, np.ndarray]
+"""The hits of one event: `sensor`, `time` and `charge`, and any extras."""
 
 
 def collect(batches: Iterable[Light]) -> Light:
@@ -43,28 +28,61 @@ def collect(batches: Iterable[Light]) -> Light:
         held.append(batch)
         fresh += len(batch.time)
         if fresh > _MAX_FRESH_ROWS:
-            module, time, count = map(np.concatenate, zip(*held, strict=True))
-            rows, count, _ = _merge(_order(module, time), module, time, count, 0.25, _WINDOW_GROWTH / 10)
-            held, fresh = [Light(module[rows], time[rows], count.copy())], 0
+            sensor, time, count = map(np.concatenate, zip(*held, strict=True))
+            rows, count, _ = _merge(_order(sensor, time), sensor, time, count, 0.25, _WINDOW_GROWTH / 10)
+            held, fresh = [Light(sensor[rows], time[rows], count.copy())], 0
     return Light(*map(np.concatenate, zip(*held, strict=True)))
 
 
-def read_out(light: Light, detector: Detector, config: SimulationConfig, rng: np.random.Generator) -> Pulses:
-    """Jitter the photoelectrons, merge them into pulses, and smear and saturate the charges."""
-    sensor = light[0]
-    time = light.time + config.jitter_ns * rng.standard_normal(len(sensor))
-    growth = _WINDOW_GROWTH if config.merge_ns else 0.0
-    rows, charge, width_ns = _merge(
-        _order(sensor, time), sensor, time, light.photoelectrons, float(config.merge_ns), growth
-    )
+def reads_tot(config: SimulationConfig, detector: Detector) -> bool:
+    if config.readout is not None:
+        return config.readout == "tot"
+    modules = modules_of(detector)
+    return bool(((modules.kind == "km3net") & (modules.count > 1)).all())
 
+
+def arrival_times(light: Light, detector: Detector, config: SimulationConfig, rng: np.random.Generator) -> np.ndarray:
+    """When the photoelectrons leave their PMTs."""
+    time = light.time + config.jitter_ns * rng.standard_normal(len(light.time))
+    if config.has_stray_pulses:
+        is_small, chance = modules_of(detector).is_small[light.sensor], rng.random(len(time))
+        for size, is_of_size in (("small", is_small), ("large", ~is_small)):
+            is_late = is_of_size & (chance < pmts.LATE_SHARE[size])
+            time[is_late] += pmts.drawn(pmts.late_quantiles(size), rng.random(np.count_nonzero(is_late)))
+    return time
+
+
+def read_pulses(light: Light, config: SimulationConfig, rng: np.random.Generator) -> Hits:
+    """Merge photoelectrons into pulses, and smear and saturate the charges. They come by sensor and then by time."""
+    sensor, time, count = light
+    growth = _WINDOW_GROWTH if config.merge_ns else 0.0
+    rows, charge, width_ns = _merge(_order(sensor, time), sensor, time, count, float(config.merge_ns), growth)
     if config.charge_spread:
         # A sum of n single-photoelectron charges, each gamma-distributed with a mean of 1.
         charge = rng.standard_gamma(charge / config.charge_spread**2) * config.charge_spread**2
     if config.saturation_pe_per_ns:
         most = config.saturation_pe_per_ns * np.maximum(width_ns, _PULSE_WIDTH_NS)
         charge = charge / np.sqrt(1 + (charge / most) ** 2)
-    return Pulses(sensor[rows], time[rows], charge)
+    return {"sensor": sensor[rows], "time": time[rows], "charge": charge}
+
+
+def read_tot(light: Light, rng: np.random.Generator) -> Hits:
+    """Hits as KM3NeT records them: each with a charge of 1, and with the time for which it stays above threshold."""
+    sensor, time, count = light
+    rows, count, _ = _merge(_order(sensor, time), sensor, time, count, pmts.RISE_NS, 0.0)
+    charge = pmts.draw_small_charge(count, rng)
+    rows, charge = rows[charge > pmts.THRESHOLD_PE], charge[charge > pmts.THRESHOLD_PE]
+    if not len(rows):
+        return {"sensor": sensor[rows], "time": time[rows], "charge": charge, "tot": charge}
+
+    # Each sensor gets a stretch of one long clock, on which a hit joins those that have not yet ended.
+    width_ns = pmts.unsaturated_tot(charge)
+    start = time[rows] - time.min()
+    start += np.cumsum(np.diff(sensor[rows], prepend=-1) > 0) * (start.max() + width_ns.max() + 1)
+    end = np.maximum.accumulate(start + width_ns)
+    first = np.flatnonzero(np.append(True, start[1:] > end[:-1]))
+    tot = pmts.saturated_tot(end[np.append(first[1:], len(end)) - 1] - start[first])
+    return {"sensor": sensor[rows[first]], "time": time[rows[first]], "charge": np.ones(len(first)), "tot": tot}
 
 
 def _order(sensor: np.ndarray, time: np.ndarray) -> np.ndarray:
@@ -89,14 +107,3 @@ def _merge(
             pulses += 1
         charge[pulses - 1] += count[row]
     return rows[:pulses], charge[:pulses], width[:pulses]
-
-
-def triggers(pulses: Pulses, detector: Detector, modules: int) -> bool:
-    """Whether that many modules see their first light within one trigger window."""
-    if len(pulses.time) < modules:
-        return False
-    first_ns = np.full(detector.num_modules, np.inf)
-    np.minimum.at(first_ns, detector.module_index[pulses.sensor], pulses.time)
-    first_ns = np.sort(first_ns[first_ns < np.inf])
-    spans = first_ns[modules - 1 :] - first_ns[: max(len(first_ns) - modules + 1, 0)]
-    return bool((spans <= TRIGGER_WINDOW_NS).any())

@@ -21,7 +21,7 @@ PARTICLES = HEADER + (
 
 
 def events_of(**settings):
-    return Events.concatenate(list(simulate(SimulationConfig(**settings))))
+    return Events.concatenate(list(simulate(SimulationConfig(**{"seed": 0} | settings))))
 
 
 def columns(events, prefix, axes="xyz"):
@@ -50,7 +50,7 @@ def test_a_seed_gives_the_same_events_with_any_number_of_workers(kind):
 
 
 def test_the_command_writes_triggered_tracks_whose_hits_follow_their_labels(cli, tmp_path):
-    cli("simulate", "--kind", "track", "--events", 150, "--max_energy", 1e5, "--out", tmp_path / "out")
+    cli("simulate", "--kind", "track", "--events", 150, "--max_energy", 1e5, "--seed", 0, "--out", tmp_path / "out")
     events = EventStore.open(tmp_path / "out").read()
     assert events.event_id.tolist() == list(range(150))
     assert min(len(set(events[i].sensor)) for i in range(150)) >= 8
@@ -101,6 +101,10 @@ def test_bundles_come_from_above_with_consistent_labels():
     assert (np.diff([events.label(name) for name in chain], axis=0) >= 0).all()
     assert (events.label("bundle_energy_at_entry") >= events.label("entry_energy")).all()
     assert events.label("num_muons_at_entry").max() > 5
+    np.testing.assert_allclose(columns(events, "muon_dir"), columns(events, "dir"))
+    is_bundle = np.array(events.labels["topology"]) == "bundle"
+    assert is_bundle[events.label("num_muons_at_entry") > 1].all()
+    assert not is_bundle[events.label("num_muons_at_entry") == 1].any()
     assert (events.label("LengthInDetector") < events.label("Length") - 1000).all()
 
 
@@ -111,7 +115,7 @@ def test_a_ten_pev_shower_stays_small():
 
 
 def test_own_particles_keep_their_ids_clock_and_order(cli, particles, tmp_path, capsys):
-    cli("simulate", "--particles", particles, "--out", tmp_path / "triggered")
+    cli("simulate", "--particles", particles, "--seed", 0, "--out", tmp_path / "triggered")
     assert EventStore.open(tmp_path / "triggered").read().event_id.tolist() == [70, 5]
     assert "The other 1 " in capsys.readouterr().err
 
@@ -166,16 +170,21 @@ def test_recipes_run(cli, recipe, tmp_path):
         ("--kind track --events 0", "--events must be"),
         ("--kind track --events 5 --max_energy 1e12", "--max_energy must be between"),
         ("--kind track --events 5 --min_energy 1e7", "lies above --max_energy"),
-        ("--kind track --events 5 --geometry nowhere.geo", "no geometry nowhere.geo"),
+        ("--kind track --events 5 --geometry nowhere.geo", "nowhere.geo does not exist"),
         ("--kind track --events 5 --engine photons --ice nowhere", "nowhere"),
         ("--kind track --events 5 --tables nowhere", "nowhere"),
         ("--kind track --events 5 --scattering 0", "scattering"),
         ("--kind track --events 5 --shard 2/2", "0 <= I < N"),
         ("--kind track --events 5 --contained", "applies to showers"),
         ("--kind track --events 5 --geometry arca --ice spice", "stands in water"),
-        ("--kind bundle --events 5 --depth_m 800", "below the surface"),
+        ("--kind bundle --events 5 --geometry orca --depth_m 800", "below the surface"),
         ("--kind track --events 5 --trigger_modules 6000", "can never fire"),
         ("--kind cascade --events 5 --min_energy 1 --max_energy 2 --trigger_modules 50", "None of the first"),
+        ("--kind noise --events 5 --trigger modules", "holds no particle"),
+        ("--kind track --events 5 --geometry arca --volume dense", "Drop --volume"),
+        ("--kind track --events 5 --arrays 2", "applies to --geometry random"),
+        ("--kind track --events 5 --geometry random --depth_m 2000", "fits one detector"),
+        ("--kind track --events 5 --geometry random --sensors mdum", "mdum"),
         ("--kind double-cascade --events 50 --max_energy 1000", "Raise --max_energy"),
     ],
 )

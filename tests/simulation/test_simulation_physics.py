@@ -4,15 +4,23 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from neptune.events.detector import builtin_icecube
+from neptune.events.arrays import builtin_detector
 from neptune.events.frames import angle_between
 from neptune.optics.emitters import ICE_DENSITY, LIGHT_SPEED
 from neptune.simulation import SimulationConfig, bundles, interactions, neutrinos
 from neptune.simulation.emission import emit, landmarks
 from neptune.simulation.muons import longest_range_m
-from neptune.simulation.outcomes import bundle_labels, muon_labels
-from neptune.simulation.particles import CASCADE, HADRON, MUON, draw_directions, draw_power_law, one_per_event
-from neptune.simulation.site import Site, builtin_arca
+from neptune.simulation.particles import (
+    CASCADE,
+    HADRON,
+    MUON,
+    Particles,
+    draw_directions,
+    draw_power_law,
+    one_per_event,
+)
+from neptune.simulation.site import Site
+from neptune.simulation.truth import bundle_labels, muon_labels, topology
 from neptune.simulation.volumes import Volume
 
 BOX = np.array([(x, y, z) for x in (-100, 100) for y in (-200, 200) for z in (-300, 300)], dtype=float)
@@ -25,7 +33,7 @@ def rng():
 
 @pytest.fixture(scope="module")
 def site():
-    return Site(builtin_icecube(), ICE_DENSITY, 50.0)
+    return Site(builtin_detector("icecube"), ICE_DENSITY, 50.0)
 
 
 def follow(site, kind, energy, start=(0, 0, 0), direction=(0, 0, -1)):
@@ -131,10 +139,13 @@ def test_bundle_weights_give_the_muon_flux_at_the_surface(site, rng):
 
 def test_interactions_conserve_energy_and_momentum(site, rng):
     injection = neutrinos.inject_tracks(SimulationConfig(kind="track", events=1), site, 4000, rng)
-    particles, labels = injection.particles, injection.labels
+    is_bright = np.diff(injection.offsets) == 2
+    assert is_bright.mean() > 0.99
+    particles = injection.particles.take(is_bright[injection.particles.event])
+    labels = {name: column[is_bright] for name, column in injection.labels.items()}
     muon, hadron = (particles.take(particles.kind == kind) for kind in (MUON, HADRON))
     neutrino = np.column_stack([labels[f"dir_{axis}"] for axis in "xyz"])
-    np.testing.assert_allclose(muon.energy + hadron.energy, labels["energy"])
+    np.testing.assert_allclose(muon.energy + hadron.energy, labels["energy"], atol=0.481)
     np.testing.assert_allclose(angle_between(muon.direction, neutrino), labels["lepton_angle"], atol=1e-9)
     recoil = labels["energy"][:, None] * neutrino - muon.energy[:, None] * muon.direction
     assert angle_between(recoil, hadron.direction).max() < 1e-6
@@ -142,6 +153,47 @@ def test_interactions_conserve_energy_and_momentum(site, rng):
     assert labels["inelasticity"][labels["energy"] > 3e5].mean() == pytest.approx(0.27, abs=0.04)
     assert stats.kstest(np.log10(labels["energy"]), stats.uniform(2, 4).cdf).pvalue > 1e-3
     assert (particles.position[:, 2] < site.surface_z).all()
+
+
+@pytest.mark.parametrize(("energy", "elastic", "resonant"), [(1.0, 0.52, 0.36), (10.0, 0.08, 0.12)])
+def test_slow_neutrinos_leave_hadrons_of_a_possible_mass(energy, elastic, resonant, rng):
+    y, angle, shining = interactions.draw_scattering(np.full(20_000, energy), rng)
+    # From the four-momenta: the nucleon at rest takes what the lepton does not.
+    lepton = energy * (1 - y)
+    momentum2 = (energy - lepton * np.cos(angle)) ** 2 + (lepton * np.sin(angle)) ** 2
+    mass = np.sqrt((0.939 + energy * y) ** 2 - momentum2)
+    is_nucleon, is_delta = np.isclose(mass, 0.939), np.isclose(mass, 1.232)
+    assert (is_nucleon.mean(), is_delta.mean()) == pytest.approx((elastic, resonant), abs=0.015)
+    assert mass[~is_nucleon & ~is_delta].min() > 1.4 - 1e-6
+    is_slow = np.sqrt(momentum2) / (0.939 + energy * y) < 1 / 1.33
+    assert np.mean((shining == 0) == (is_nucleon & is_slow)) > 0.99
+
+
+def test_a_muon_of_one_gev_goes_as_far_as_the_tables_say(site):
+    """The Particle Data Group gives 471 g/cm² of water for a kinetic energy of 1 GeV."""
+    assert follow(site, MUON, np.full(200, 1.106))[2].length.mean() == pytest.approx(4.71 / ICE_DENSITY, rel=0.07)
+
+
+DOWN, SIDEWAYS = (0, 0, -1), (1, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("expected", "rows"),
+    [
+        ("cascade", [(CASCADE, 1e3, (0, 0, 0), DOWN), (HADRON, 1e3, (0, 0, -9), DOWN)]),
+        ("double_cascade", [(HADRON, 1e3, (0, 0, 0), DOWN), (CASCADE, 1e3, (0, 0, -11), DOWN)]),
+        ("starting_track", [(MUON, 1e2, (0, 0, 490), DOWN), (HADRON, 1e3, (0, 0, 490), DOWN)]),
+        ("track", [(MUON, 1e2, (0, 0, 510), DOWN), (HADRON, 1e3, (0, 0, 510), DOWN)]),
+        ("track", [(MUON, 1e5, (0, 0, 1900), DOWN), (MUON, 50, (5, 0, 1900), DOWN)]),
+        ("track", [(MUON, 1e5, (-2000, 0, 750), SIDEWAYS)]),
+        ("bundle", [(MUON, 1e5, (0, 0, 1900), DOWN), (MUON, 1e5, (5, 0, 1900), DOWN)]),
+        ("coincident", [(MUON, 1e5, (0, 0, 1900), DOWN), (MUON, 1e5, (-1500, 0, 0), SIDEWAYS)]),
+    ],
+)
+def test_topology(site, expected, rows):
+    kind, energy, start, direction = (np.array(column) for column in zip(*rows, strict=True))
+    particles = Particles(0 * kind, kind, energy, 1.0 * start, 1.0 * direction, 0 * energy)
+    assert topology(particles, emit(particles, landmarks(site, particles), site.density, 1)[1], site) == expected
 
 
 def test_the_starting_share_does_not_change_weighted_rates(site, rng):
@@ -165,7 +217,8 @@ def test_the_earth_has_its_mass_and_stops_pev_neutrinos():
 
 
 def test_taus_fly_an_exponential_length(site, rng):
-    injection = neutrinos.inject_double_cascades(SimulationConfig(kind="double-cascade", events=1), site, 5000, rng)
+    config = SimulationConfig(kind="double-cascade", events=1, min_energy=1e4)
+    injection = neutrinos.inject_double_cascades(config, site, 5000, rng)
     labels = injection.labels
     mean_m = 49.0 * labels["energy"] * (1 - labels["inelasticity"]) / 1e6
     assert stats.kstest(labels["decay_length"] / mean_m, "expon").pvalue > 1e-3
@@ -181,7 +234,7 @@ def test_taus_fly_an_exponential_length(site, rng):
 
 def test_the_built_in_arca_is_like_the_real_one(shared):
     real = np.loadtxt(next(shared.rglob("arca.geo")), comments=["#", "Medium", "DOM"])[:, :3]
-    ours = builtin_arca().positions
+    ours = builtin_detector("arca").module_positions
     assert len(ours) == len(real)
-    assert np.ptp(ours[:, 2]) == np.ptp(real[:, 2])
+    assert np.ptp(ours[:, 2]) == pytest.approx(np.ptp(real[:, 2]))
     assert Volume(ours).size_m3 == pytest.approx(Volume(real).size_m3, rel=0.15)

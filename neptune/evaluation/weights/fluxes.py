@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from neptune.errors import NeptuneError
-from neptune.simulation.bundles import _cosine_aloft as cosine_aloft
+from neptune.simulation.bundles import cosine_aloft
 
 Flux = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 """From (B,) energies in GeV, cosines of the zenith angle and PDG codes to (B,) fluxes."""

@@ -1,0 +1,73 @@
+"""Events that noise alone triggers, found by running the trigger over long stretches of it.
+
+Such triggers can be as rare as one in a billion hits. So the search raises the noise by a factor k, which makes a
+trigger on n modules k^n times as common and leaves its shape as it is. Only those modules' hits are kept, and
+ordinary noise is drawn around them.
+"""
+
+import numpy as np
+
+from neptune.shifts.clusters import SINGLES
+from neptune.shifts.hits import edit_hits, joined
+from neptune.shifts.modules import MANY_PMTS
+from neptune.shifts.noise import detector_sources, draw_noise, event_random
+from neptune.shifts.windows import windows_of
+from neptune.simulation.recording import NoTriggerError, Record, Recorder, to_events, to_records
+
+_LONGEST_STRETCH_NS = 4e6
+"""Up to here, float32 times are good to a quarter of a nanosecond."""
+_STRETCH_HITS = 20_000
+_BOOSTS = 1.25 ** np.arange(25)
+_TRIAL_STRETCHES, _TRIAL_TRIGGERS = 8, 8
+"""The least boost is taken that gives so many triggers in so many stretches."""
+
+
+class NoiseSearch:
+    """It leaves out the lone hits of modules with many PMTs. They are 99% of the noise, and coincide only by chance."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        sources = detector_sources(recorder.detector)
+        self._sources = [source for source in sources if source.pattern is not SINGLES or source.count[0] < MANY_PMTS]
+        for boost in _BOOSTS.tolist():
+            self.boost = boost
+            if sum(len(self._search(key)) for key in range(_TRIAL_STRETCHES)) >= _TRIAL_TRIGGERS:
+                return
+        raise NoTriggerError(
+            f"Noise alone hardly ever triggers {recorder.detector.name}. Pass --trigger none for readouts at any time."
+        )
+
+    @property
+    def _stretch_ns(self) -> float:
+        hits_per_ns = 1e-9 * self.boost * sum(source.rate_hz * len(source.first) for source in self._sources)
+        return min(max(_STRETCH_HITS / hits_per_ns, 10 * sum(self._recorder.margins_ns)), _LONGEST_STRETCH_NS)
+
+    def _search(self, key: int) -> list[tuple[Record, int]]:
+        """For each trigger in a stretch: the hits of the modules that made it, and their number."""
+        recorder, (before, after) = self._recorder, self._recorder.margins_ns
+        dark = to_events(recorder.detector, [recorder.dark(-before, self._stretch_ns + after)], np.array([key]))
+        parts = draw_noise(
+            dark, self._sources, self.boost, windows_of(dark, "readout"), event_random(dark, 0, "search")
+        )
+        hits = to_records(recorder.flagged(edit_hits(dark, add=joined(parts))))[0].hits
+        time, module, is_triggered = hits["time"], recorder.detector.module_index[hits["sensor"]], hits["triggered"] > 0
+        found, busy_until = [], -np.inf
+        for start in time[is_triggered].tolist():
+            if start < busy_until:
+                continue
+            busy_until = start + after
+            rows = np.arange(*np.searchsorted(time, [start - before, start + after]))
+            modules = np.unique(module[rows[is_triggered[rows] & (time[rows] >= start)]])
+            rows = rows[np.isin(module[rows], modules)]
+            own = {name: column[rows] for name, column in hits.items()} | {"time": time[rows] - start}
+            if 0 <= start < self._stretch_ns:
+                found.append((Record(own, (-before, after)), len(modules)))
+        return found
+
+    def triggers(self, key: int) -> list[tuple[Record, float]]:
+        """The readouts of one stretch, which follows from the random integer `key`, each with its rate in Hz."""
+        if not (found := self._search(key)):
+            return []
+        events = self._recorder.with_backgrounds([record for record, _ in found], key + np.arange(len(found)))
+        rates_hz = [1e9 / self._stretch_ns * self.boost**-modules for _, modules in found]
+        return [pair for pair in zip(to_records(events), rates_hz, strict=True) if pair[0].hits["triggered"].any()]
