@@ -1,6 +1,6 @@
 """Every GPU figure in one run: the tests that need a GPU, then the peer, sampling, and the rates from a store.
 
-    pip install torch-fps pytest
+    pip install '.[gpu]' torch-fps pytest
     python benchmarks/gpu.py PEER_CHECKOUT
 
 A part that fails does not stop the others, and the exit status says that one did.
@@ -29,12 +29,26 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         tracks = Path(folder) / "tracks"
         peer = ["--device", "cuda", "--peak_flops", options.peak_flops, "--events", options.batch]
-        pipeline = ["--events", "30000", "--steps", "50", "--parts", "training", "predict"]
+        pipeline = ["--batch_tokens", "6144", "32768", "65536"]
+        tests = [
+            HERE.parent / "tests" / name
+            for name in ("ops", "training/test_training_gpu.py", "optics/test_gpu_engine.py")
+        ]
         parts = {
-            "Tests of the kernels": ["-m", "pytest", "--quiet", HERE.parent / "tests/ops"],
+            "Tests": ["-m", "pytest", "--quiet", *tests],
             "Beside the peer": [HERE / "peer.py", options.checkout, *peer],
             "Sampling and neighbours": [HERE / "sampling.py", "--device", "cuda"],
-            "Simulating tracks": ["-m", "neptune", "simulate", "--kind", "track", "--events", "60000", "--out", tracks],
+            "Simulating tracks": [
+                "-m",
+                "neptune",
+                "simulate",
+                "--kind",
+                "track",
+                "--events",
+                "300000",
+                "--out",
+                tracks,
+            ],
             "From a store": [HERE / "pipeline.py", tracks, *pipeline],
         }
         failed = []

@@ -4,10 +4,12 @@
     python benchmarks/peer.py PEER_CHECKOUT --device cuda   # bf16, batches of 512
 
 Both get the same points, depth, width and limit of 512 tokens, and no dropout. Our feed-forward width is chosen to
-match the peer's number of parameters. Each side is credited with its fastest mode.
+match the peer's number of parameters. Each side is credited with its fastest mode. Our
+training step is the product's, with its direction loss and clipping; the peer's has a squared output as its loss.
 """
 
 import argparse
+import copy
 import importlib.util
 import sys
 import time
@@ -21,10 +23,19 @@ from sampling import LIGHT_M_PER_NS, event_cloud, pack
 
 from neptune.events.detector import builtin_icecube
 from neptune.memory import keep_freed_memory
-from neptune.models.model import Model, as_tensors, autocast
-from neptune.models.points import TransformerConfig, charge_lift
+from neptune.models.batch import Batch
+from neptune.models.devices import autocast
+from neptune.models.model import Model
 from neptune.models.tasks import TASKS
-from neptune.models.transformer import PointTransformer
+from neptune.models.transformer import PointTransformer, TransformerConfig
+from neptune.models.transformer.points import point_maker
+from neptune.training.config import Stage
+from neptune.training.finetuning import FinetuneOptions
+from neptune.training.objectives import Supervised
+from neptune.training.processes import Processes
+from neptune.training.replay import Shapes
+from neptune.training.schedule import Step
+from neptune.training.update import Updater
 
 # Depth, width, heads, and the peer's hidden width.
 SIZES = {"6x192": (6, 192, 6, 512), "12x512": (12, 512, 8, 1360)}
@@ -36,6 +47,7 @@ PEER_MODES = {
     "packed+compiled": {"compile_encoder": True, "compile_strict": True, "attn_impl": "packed"},
 }
 OURS = TransformerConfig(max_tokens=512, neighbors=32)
+POINTS = point_maker(OURS, builtin_icecube())
 H100_FLOPS = 989e12
 
 
@@ -66,51 +78,86 @@ def make_batch(workload, events, seed, device):
     fewest, most = WORKLOADS[workload]
     sizes = fewest * (most / fewest) ** ((rng.permutation(events) + 0.5) / events)
     points, offsets = pack([event_cloud(rng, round(size)) for size in sizes])
-    features = rng.random((len(points), OURS.num_features), dtype=np.float32)
+    features = rng.random((len(points), POINTS.num_features), dtype=np.float32)
     arrays = {"coordinates": 1000 * points, "features": features, "charge": np.expm1(features[:, 0])}
-    arrays["lift"] = charge_lift(arrays["charge"], offsets, OURS)
+    arrays["lift"] = POINTS.lift(arrays["charge"], offsets)
     theirs = (points / np.float32([1, 1, 1, LIGHT_M_PER_NS]), features, np.repeat(np.arange(events), np.diff(offsets)))
-    return as_tensors(arrays | {"offsets": offsets}, device), [torch.from_numpy(x).to(device) for x in theirs]
+    labels = {
+        "event_id": np.arange(events),
+        "event_weight": np.ones(events),
+        "truth_0": np.eye(3)[np.arange(events) % 3],
+    }
+    return Batch.of(arrays | {"offsets": offsets}, **labels).to(device), [
+        torch.from_numpy(x).to(device) for x in theirs
+    ]
 
 
-def seconds_per_batch(model, forward, batches, training, options):
-    device = torch.device(options.device)
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=True)
-    model.train(training)
+def inference(model, forward, device):
+    def step(batch):
+        with torch.no_grad(), autocast(device, "auto", training=True):
+            forward(batch)
+
+    model.eval()
+    return step
+
+
+def our_step(model, batches, training, compiled):
+    if not training:
+        return inference(model, lambda batch: model(batch[0].arrays()), model.device)
+    options = FinetuneOptions(
+        data="unread", out=Path("unwritten"), task="direction", optimizer="adamw", device=model.device.type
+    )
+    objective = Supervised(model, options).to(model.device)
+    updater, step = (
+        Updater(objective, options, Processes(options)),
+        Step(batches[0][0]["event_id"], Stage(), 1e-5, 0, 0, 0, 0),
+    )
+    if model.device.type == "cuda":
+        updater.shapes = Shapes([batch for batch, _ in batches], OURS.max_tokens)
+    if compiled:
+        objective.compile_layers()
+    return lambda batch: updater(step, batch[:1])
+
+
+def peer_step(model, training, device):
+    if not training:
+        return inference(model, lambda batch: model(*batch[1]), device)
+    optimizer = torch.optim.AdamW(model.train().parameters(), 1e-5, fused=True)
+
+    def step(batch):
+        with autocast(device, "auto", training=True):
+            loss = (model(*batch[1]) - 1).float().square().mean()
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+def events_per_second(step, batches, options):
+    """Zero for a mode that does not fit on the GPU, as the peer's padded one may not."""
     clock = time.process_time if options.cpu_time else time.perf_counter
 
     def sweep():
         start = clock()
         for batch in batches:
-            with torch.set_grad_enabled(training), autocast(device, "auto"):
-                loss = forward(batch).float().square().mean()
-            if training:
-                loss.backward()
-                optimizer.step()
-                optimizer.zero_grad()
-        if device.type == "cuda":
+            step(batch)
+        if options.device == "cuda":
             torch.cuda.synchronize()
-        return (clock() - start) / len(batches)
+        return clock() - start
 
-    times = [sweep(), sweep()]  # The first compiles and warms the caches.
-    while sum(times[1:]) < options.seconds:
-        times.append(sweep())
-    return min(times[1:])
-
-
-def events_per_second(model, forward, batches, training, options):
-    """Zero for a mode that does not fit on the GPU, as the peer's padded one may not."""
     try:
-        return options.events / seconds_per_batch(model, forward, batches, training, options)
+        times = [sweep(), sweep()]  # The first compiles and warms the caches.
+        while sum(times[1:]) < options.seconds:
+            times.append(sweep())
     except torch.OutOfMemoryError:
         return 0.0
-    finally:
-        model.zero_grad()
+    return options.events * len(batches) / min(times[1:])
 
 
 def block_flops(config, batch, training):
     """The matrix products of the blocks alone."""
-    tokens = np.minimum(np.diff(batch["offsets"].numpy()), config.max_tokens).astype(float)
+    tokens = np.minimum(np.diff(batch.offsets), config.max_tokens).astype(float)
     linear = tokens.sum() * (4 * config.width + 2 * config.feed_forward)
     return 2 * config.depth * config.width * (linear + 2 * np.square(tokens).sum()) * (3 if training else 1)
 
@@ -126,14 +173,11 @@ def compare(peer, size, options):
         "hidden_dim": hidden,
     }
     peers = {
-        mode: peer.NeptuneModel(OURS.num_features, dropout=0.0, **shape, **PEER_MODES[mode]).to(device)
+        mode: peer.NeptuneModel(POINTS.num_features, dropout=0.0, **shape, **PEER_MODES[mode]).to(device)
         for mode in options.peer_modes
     }
     parameters = count(next(iter(peers.values())))
-    ours = {mode: our_model(depth, width, heads, parameters).to(device) for mode in options.our_modes}
-    if "compiled" in ours:
-        ours["compiled"].backbone.compile_layers()
-    example = next(iter(ours.values()))
+    example = our_model(depth, width, heads, parameters)
     print(f"{size}: {count(example) / 1e6:.2f}M parameters against the peer's {parameters / 1e6:.2f}M", flush=True)
 
     events = options.events
@@ -142,16 +186,18 @@ def compare(peer, size, options):
         for training in (work == "train" for work in options.work):
             torch.compiler.reset()  # Past eight variants of a function, torch would quietly run it uncompiled.
 
-            def rates(models, call, batches=batches, training=training):
-                return {
-                    mode: events_per_second(model, lambda b, m=model: call(m, b), batches, training, options)
-                    for mode, model in models.items()
-                    # The peer cannot pack under gradients on a CPU: it would repeat its padded mode.
-                    if gpu or not (training and "packed" in mode)
-                }
-
-            mine = rates(ours, lambda model, batch: torch.cat(model(batch[0])[0], 1) - 1)
-            theirs = rates(peers, lambda model, batch: model(*batch[1]) - 1)
+            mine = {
+                mode: events_per_second(
+                    our_step(copy.deepcopy(example).to(device), batches, training, mode == "compiled"), batches, options
+                )
+                for mode in options.our_modes
+            }
+            theirs = {
+                mode: events_per_second(peer_step(model, training, device), batches, options)
+                for mode, model in peers.items()
+                # The peer cannot pack under gradients on a CPU: it would repeat its padded mode.
+                if gpu or not (training and "packed" in mode)
+            }
             flops = block_flops(example.backbone.config, batches[0][0], training) * max(mine.values()) / events
             speed = f"{flops / options.peak_flops:.0%} of peak" if gpu else f"{flops / 1e9:.0f} GFLOP/s"
             ours_text, peer_text = (

@@ -1,4 +1,4 @@
-"""What reading a store and building batches cost beside the network, and how long one event takes.
+"""Training and prediction from a store, beside the same work on batches that are already in memory.
 
 python benchmarks/pipeline.py TRACKS    # a store from `neptune simulate --kind track`
 """
@@ -6,7 +6,6 @@ python benchmarks/pipeline.py TRACKS    # a store from `neptune simulate --kind 
 import argparse
 import tempfile
 import time
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -14,19 +13,17 @@ import numpy as np
 import torch
 
 from neptune.cli import run_command
-from neptune.events import EventStore, write_store
+from neptune.events import EventStore
 from neptune.models.checkpoint import save_model
-from neptune.models.model import as_tensors, autocast
-from neptune.models.onnx_export import export_onnx
-from neptune.models.onnx_runtime import OnnxModel
 from neptune.training.finetuning import FinetuneOptions, finetuner
-from neptune.training.schedule import plan_steps
+
+ON_GPU = torch.cuda.is_available()
 
 
 def seconds(work):
-    """Wall time on a GPU. On one CPU core, CPU time, which other jobs do not disturb."""
-    clock = time.perf_counter if torch.cuda.is_available() else time.process_time
-    wait = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
+    """Wall time on a GPU. On one CPU core, CPU time, which other jobs disturb less."""
+    clock = time.perf_counter if ON_GPU else time.process_time
+    wait = torch.cuda.synchronize if ON_GPU else lambda: None
     wait()
     start = clock()
     work()
@@ -34,79 +31,72 @@ def seconds(work):
     return clock() - start
 
 
+def train(trainer, loaded):
+    """Steps as the loop takes them, with its look at the figures every few. Returns the number of events."""
+    events = 0
+    for number, (step, batches) in enumerate(loaded, 1):
+        outcome = trainer.updater(step, batches)
+        events += len(step.draw)
+        if number % trainer.options.log_steps == 0:
+            outcome.figures.tolist()
+    return events
+
+
+def warm_up(trainer):
+    """Compile, and record the usual shapes."""
+    return seconds(lambda: train(trainer, trainer.loader.ahead(islice(trainer.steps(), 60 if ON_GPU else 2))))
+
+
 def training(trainer, count):
-    steps = list(islice(plan_steps(trainer.data, trainer.options, trainer.stages, trainer.state.position), count))
-
-    def train(loaded):
-        for step, batches in loaded:
-            trainer.apply(step, trainer.gradients(step, batches)[0])
-
-    ready = list(trainer.loaded(steps))
-    train(ready if torch.cuda.is_available() else ready[:2])  # A GPU compiles a kernel for each size of event.
-    building = seconds(lambda: [trainer.step_batches(step) for step in steps])
-    in_memory, from_store = seconds(lambda: train(ready)), seconds(lambda: train(trainer.loaded(steps)))
+    lead = 40 if ON_GPU else 0  # The loader processes start meanwhile, and what they have built ahead is used up.
+    loaded, events = trainer.loader.ahead(islice(trainer.steps(), lead + count + 1)), []
+    train(trainer, islice(loaded, lead))
+    from_store = seconds(lambda: events.append(train(trainer, islice(loaded, count))))
+    loaded.close()
+    ready = list(trainer.loader.ahead(islice(trainer.steps(), min(count, 60))))
+    in_memory = seconds(lambda: events.append(train(trainer, ready)))
     print(
-        f"  training: {sum(len(step.draw) for step in steps) / from_store:,.0f} events/s from the store, "
-        f"{in_memory / from_store:.0%} of the rate in memory; building batches is {building / from_store:.1%} of a step"
+        f"  training, {events[0] / count:,.0f} events a step: {events[0] / from_store:,.0f} events/s from the store, "
+        f"{events[1] / in_memory:,.0f} in memory",
+        flush=True,
     )
 
 
-def prediction(model, events, name, folder, repeats):
-    write_store(folder / "events", [replace(events, event_id=np.arange(len(events)))], {}, overwrite=True)
-    ready = [as_tensors(model.backbone.inputs(batch), model.device) for _, batch in model.batches(events)]
-    arguments = [str(folder / "model"), str(folder / "events"), "--out", str(folder / "out.parquet"), "--overwrite"]
-    model.predict(events[:20])
-
-    def network():
-        with torch.no_grad(), autocast(model.device, "auto"):
-            for batch in ready:
-                model(batch)
-
-    turns = [(seconds(network), seconds(lambda: run_command("predict", arguments))) for _ in range(repeats)]
-    in_memory, from_store = np.median(turns, axis=0)
+def prediction(model, store, folder):
+    save_model(model.eval(), folder / "model", overwrite=True)
+    sample = store.select(np.arange(min(len(store), 30_000))).read()
+    job = model.job(sample).map(lambda batch: batch.to(model.device))
+    model.start(job)
+    in_memory = len(sample) / min(seconds(lambda: model.start(job)) for _ in range(2))
+    arguments = [str(folder / "model"), str(store.path), "--out", str(folder / "out.parquet"), "--overwrite"]
+    from_store = len(store) / min(seconds(lambda: run_command("predict", arguments)) for _ in range(2))
     print(
-        f"  predict, {name}: {len(events) / from_store:,.0f} events/s from file to file, "
-        f"{in_memory / from_store:.0%} of the rate in memory"
+        f"  predict: {from_store:,.0f} events/s from file to file, {from_store / in_memory:.0%} of the "
+        f"{in_memory:,.0f} in memory",
+        flush=True,
     )
-
-
-def latency(model, samples, folder):
-    export_onnx(model, folder / "model.onnx", overwrite=True)
-    for runtime, runner in {"torch": model, "ONNX": OnnxModel(folder / "model.onnx", threads=1)}.items():
-        medians = {
-            name: np.median([seconds(lambda e=event, r=runner: r.predict(e)) for event in events[:60]])
-            for name, events in samples.items()
-        }
-        print(f"  one event, {runtime}: " + ", ".join(f"{name} {1e3 * s:.1f} ms" for name, s in medians.items()))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tracks", type=Path)
-    parser.add_argument("--presets", nargs="+", default=["tiny", "small"])
-    parser.add_argument("--steps", type=int, default=10)
-    parser.add_argument("--events", type=int, default=3000)
-    parser.add_argument("--repeats", type=int, default=3, help="turns of each side of `predict`; the median counts")
-    parts = ["training", "predict", "latency"]
-    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--presets", nargs="+", default=["small", "medium"] if ON_GPU else ["tiny", "small"])
+    parser.add_argument("--batch_tokens", type=int, nargs="+", default=[None], help="by default the preset's")
+    parser.add_argument("--steps", type=int, default=200 if ON_GPU else 10)
+    parser.add_argument("--parts", nargs="+", choices=["training", "predict"], default=["training", "predict"])
     options = parser.parse_args()
     torch.set_num_threads(1)
-    events = EventStore.open(options.tracks).select(np.s_[: 2 * options.events]).read()
-    samples = {"all tracks": events[: options.events], "dim": events[events.num_hits <= 256][: options.events]}
     for preset in options.presets:
         print(preset)
         with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            settings = {"data": [str(options.tracks)], "task": "direction", "preset": preset}
-            trainer = finetuner(FinetuneOptions(out=folder / "model", **settings))
-            if "training" in options.parts:
-                training(trainer, options.steps * (10 if preset == "tiny" else 1))
-            model = trainer.objective.model.eval()
-            save_model(model, folder / "model")
-            for title, sample in samples.items() if "predict" in options.parts else ():
-                prediction(model, sample, title, folder, options.repeats)
-            if "latency" in options.parts:
-                latency(model, {"dim": samples["dim"], "bright": events[events.num_hits > 2000]}, folder)
+            for tokens in options.batch_tokens:
+                settings = {"task": "direction", "preset": preset, "batch_tokens": tokens, "epochs": 1000}
+                trainer = finetuner(FinetuneOptions(data=str(options.tracks), out=Path(name, "unwritten"), **settings))
+                if "training" in options.parts:
+                    print(f"  {warm_up(trainer):.0f} s to compile and warm up")
+                    training(trainer, options.steps)
+            if "predict" in options.parts:
+                prediction(trainer.objective.model, EventStore.open(options.tracks), Path(name))
 
 
 if __name__ == "__main__":

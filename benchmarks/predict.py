@@ -27,7 +27,9 @@ DISTINCT_EVENTS = 200
 
 
 def showers(low: float, high: float) -> Events:
-    config = SimulationConfig(kind="cascade", events=DISTINCT_EVENTS, contained=True, min_energy=low, max_energy=high)
+    config = SimulationConfig(
+        kind="cascade", events=DISTINCT_EVENTS, contained=True, min_energy=low, max_energy=high, seed=0
+    )
     return add_noise(Events.concatenate(list(simulate(config))), 500)
 
 

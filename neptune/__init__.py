@@ -3,7 +3,10 @@
 from importlib import import_module
 from typing import Any
 
+from neptune.caches import find_kernel_cache
+
 __version__ = "0.2.0"
+find_kernel_cache()
 
 # Imported on first use, so that `neptune --help` does not wait for torch.
 _EXPORTS = {

@@ -22,3 +22,10 @@ def from_values[Settings](kind: type[Settings], values: Mapping[str, Any], name:
 def with_changes(settings: Any, changes: Mapping[str, Any], name: str) -> Any:
     """A copy of a dataclass with some fields set from a user's text or values."""
     return from_values(type(settings), asdict(settings) | dict(changes), name) if changes else settings
+
+
+def check_sizes(name: str, settings: Any, limits: Mapping[str, int]) -> None:
+    """Refuse sizes far beyond any use, before they take the memory."""
+    for field, limit in limits.items():
+        if (size := getattr(settings, field)) > limit:
+            raise NeptuneError(f"{name}.{field} is {size:,}, above the limit of {limit:,}. Lower it.")

@@ -8,7 +8,7 @@ import numpy as np
 
 from neptune.errors import NeptuneError
 from neptune.events import Events
-from neptune.outputs import check_folder
+from neptune.outputs import check_apart, check_folder
 from neptune.progress import note, progress
 from neptune.readers import ReadOptions, open_data
 
@@ -18,7 +18,7 @@ POSITIONAL = ("model", "data")
 @dataclass(frozen=True, kw_only=True)
 class Options(ReadOptions):
     model: str
-    """A checkpoint folder, or a Hugging Face Hub id."""
+    """A checkpoint folder, a shipped name, or hf:OWNER/NAME."""
     data: str
     """Labelled events that the model was not trained on, with the noise of those that it will be applied to."""
     out: Path
@@ -34,11 +34,13 @@ class Options(ReadOptions):
 
 
 def run(options: Options) -> None:
-    from neptune.models.checkpoint import WEIGHTS, load_model, save_model
+    from neptune.models.checkpoint import load_model, save_model
+    from neptune.models.locating import WEIGHTS, locate
     from neptune.training.recalibration import recalibrate
 
+    check_apart(options.out, [folder := locate(options.model)])
     check_folder(options.out, options.overwrite, WEIGHTS)
-    model = load_model(options.model)
+    model = load_model(folder)
     store = open_data(options.data, options)
     store = store.select(np.linspace(0, len(store) - 1, min(options.events, len(store))).round().astype(np.int64))
 

@@ -1,12 +1,11 @@
 """neptune demo: the paper's experiment in small, through the same commands that users run."""
 
-import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
-from unittest.mock import patch
 
+from neptune.caches import caches_in
 from neptune.cli import run_command
 from neptune.errors import NeptuneError
 from neptune.outputs import output_folder
@@ -80,13 +79,11 @@ def _report(folder: Path) -> None:
 
 
 def run(options: Options) -> None:
-    from neptune.events.mapped import CACHE_VARIABLE
-
     with (
         output_folder(options.out, options.overwrite, marker=PLOT) as folder,
         # Half a gigabyte of Arrow cache that nothing would read again should not stay in the user's home.
         tempfile.TemporaryDirectory(dir=folder) as cache,
-        patch.dict(os.environ, {CACHE_VARIABLE: cache}),
+        caches_in(cache),
     ):
         for line in _commands(options):
             note(f"\n$ neptune {line.replace('@', '')}")

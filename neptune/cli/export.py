@@ -13,7 +13,7 @@ POSITIONAL = ("model",)
 @dataclass(frozen=True, kw_only=True)
 class Options:
     model: str
-    """A checkpoint folder, or a Hugging Face Hub id."""
+    """A checkpoint folder, a shipped name, or hf:OWNER/NAME."""
     out: Path
     """The .onnx file to write."""
     overwrite: bool = False

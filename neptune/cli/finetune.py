@@ -3,4 +3,6 @@
 from neptune.training.finetuning import FinetuneOptions as Options
 from neptune.training.finetuning import finetune as run
 
-__all__ = ["Options", "run"]
+COMMON = ("pretrained", "unlabeled", "preset", "epochs", "device")
+
+__all__ = ["COMMON", "Options", "run"]

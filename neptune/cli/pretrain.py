@@ -3,4 +3,6 @@
 from neptune.training.pretraining import PretrainOptions as Options
 from neptune.training.pretraining import pretrain as run
 
-__all__ = ["Options", "run"]
+COMMON = ("preset", "epochs", "device")
+
+__all__ = ["COMMON", "Options", "run"]

@@ -17,8 +17,6 @@ from neptune.events.ragged import offsets_from_counts
 from neptune.events.splits import SPLIT_KEY
 from neptune.events.store import EventStore
 
-CACHE_VARIABLE = "HF_DATASETS_CACHE"
-
 
 class MappedEvents:
     """The selected events of a store, with the given labels and extra hit columns.

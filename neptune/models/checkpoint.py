@@ -1,35 +1,39 @@
 """Checkpoints: a folder of `model.safetensors`, `config.json` and the card `README.md`, loaded strictly."""
 
 import json
-import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from neptune import __version__
 from neptune.errors import NeptuneError
 from neptune.events import Detector
 from neptune.models.frame import recentered
+from neptune.models.heads import HEADS
+from neptune.models.heads.predictor import HeadConfig
+from neptune.models.locating import CONFIG, WEIGHTS, locate
 from neptune.models.model import Model
-from neptune.models.predictor import HeadConfig
 from neptune.models.presets import BACKBONES, backbone_name
 from neptune.models.tasks import Target
 from neptune.outputs import output_folder
 from neptune.settings import from_values
 
-FORMAT_VERSION = 1
-WEIGHTS = "model.safetensors"
-CONFIG = "config.json"
+FORMAT_VERSION = 2
 CARD = "README.md"
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_FORMAT_1_CHERENKOV_DELAY = 0.87
+"""What every transformer of format 1 was trained with."""
 
 
 def describe(model: Model) -> dict[str, Any]:
     """The content of `config.json`. Input and label scaling and the calibration are buffers among the weights."""
+    modules = {type(part).__module__ for part in (model.backbone, *(model.predictor.heads if model.predictor else ()))}
     return {
         "format_version": FORMAT_VERSION,
         "written_by": f"neptune {__version__}",
@@ -38,6 +42,8 @@ def describe(model: Model) -> dict[str, Any]:
             "config": asdict(model.backbone.config),
             "head": asdict(model.head_config),
         },
+        "plugins": sorted(name for name in modules if not name.startswith("neptune.")),
+        "preset": model.preset,
         "task": model.task,
         "targets": [asdict(target) for target in model.targets],
         "provenance": model.provenance,
@@ -78,45 +84,31 @@ def _card(model: Model) -> str:
     )
 
 
-def shipped_models() -> dict[str, Path]:
-    """The trained models that come with neptune. A wheel holds them in the package, and a clone beside it."""
-    package = Path(__file__).resolve().parents[1]
-    folder = package / "checkpoints" if (package / "checkpoints").is_dir() else package.with_name("checkpoints")
-    return {weights.parent.name: weights.parent for weights in sorted(folder.glob(f"neptune-*/{WEIGHTS}"))}
-
-
-def _locate(name: str | Path) -> Path:
-    path = Path(name).expanduser()
-    if (path / WEIGHTS).is_file():
-        return path
-    if path.with_name(f"{path.name or '_'}.unfinished").exists():
-        raise NeptuneError(f"The training of {path} has not finished. Run its command again to resume it.")
-    if str(name) in (shipped := shipped_models()):
-        return shipped[str(name)]
-    # A mistyped path must not be sent to a server, so a Hub id's first part may not be a folder here.
-    if isinstance(name, str) and _HUB_ID.fullmatch(name) and not path.parent.exists():
-        from huggingface_hub import snapshot_download
-
-        try:
-            return Path(snapshot_download(name, allow_patterns=[WEIGHTS, CONFIG]))
-        except Exception as error:  # The client's errors share no base class.
-            raise NeptuneError(
-                f"{name} is neither a folder nor a model that the Hugging Face Hub gives "
-                f"({type(error).__name__}). Check the name, and for the Hub your connection and login."
-            ) from None
-    problem = f"has no {WEIGHTS}" if path.exists() else "does not exist"
-    raise NeptuneError(
-        f"The model {name} {problem}. Give the folder that pretrain or finetune wrote, or one of: {', '.join(shipped)}."
-    )
-
-
-def build_model(fields: dict[str, Any]) -> Model:
-    """An untrained model from the content of `config.json`."""
+def _migrated(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The content of `config.json` in today's format."""
     if fields["format_version"] > FORMAT_VERSION:
         raise NeptuneError("It was written by a newer neptune; upgrade to read it")
+    if fields["format_version"] > 1:
+        return dict(fields)
     architecture = fields["architecture"]
-    if architecture["backbone"] not in BACKBONES:
-        raise NeptuneError(f"Its backbone {architecture['backbone']!r} is unknown; call register_backbone first")
+    if "fit_steps" in (config := architecture["config"]) and "tokenizer" in config:
+        architecture = architecture | {"config": config | {"cherenkov_delay": _FORMAT_1_CHERENKOV_DELAY}}
+    return {**fields, "architecture": architecture, "plugins": [], "preset": (fields["provenance"] or {}).get("preset")}
+
+
+def build_model(description: Mapping[str, Any]) -> Model:
+    """An untrained model from the content of `config.json`."""
+    fields = _migrated(description)
+    architecture = fields["architecture"]
+    unknown = {architecture["backbone"]} - set(BACKBONES) | {target["head"] for target in fields["targets"]} - set(
+        HEADS
+    )
+    if unknown:
+        plugins = " ".join(map(str, fields["plugins"])) or "MODULE"
+        raise NeptuneError(
+            f"It needs the backbone or head {min(unknown)!r}, which a plugin defines. Pass --plugin {plugins}; "
+            "in Python, import it first"
+        )
     kind = BACKBONES[architecture["backbone"]]
     detector = Detector.from_json(fields["detector"])
     config = from_values(kind.Config, architecture["config"], "backbone")
@@ -127,8 +119,25 @@ def build_model(fields: dict[str, Any]) -> Model:
         [from_values(Target, target, "target") for target in fields["targets"]],
         from_values(HeadConfig, architecture["head"], "head"),
     )
-    model.provenance = fields["provenance"]
+    model.preset, model.provenance = fields["preset"], dict(fields["provenance"] or {})
     return model
+
+
+@contextmanager
+def _no_larger_than(weights: Mapping[str, Tensor]) -> Iterator[None]:
+    """Stop building a network as soon as it has outgrown the file, before it takes the memory."""
+    room = 2 * sum(weight.numel() for weight in weights.values()) + 1_000_000
+
+    def count(module: nn.Module, name: str, parameter: nn.Parameter | None) -> None:
+        nonlocal room
+        room -= 0 if parameter is None else parameter.numel()
+        if room < 0:
+            raise NeptuneError(
+                f"Its network is far larger than {WEIGHTS}. Use the two files of one checkpoint, unedited"
+            )
+
+    with register_module_parameter_registration_hook(count):
+        yield
 
 
 def _mismatch(expected: dict[str, Tensor], found: dict[str, Tensor]) -> str | None:
@@ -141,14 +150,15 @@ def _mismatch(expected: dict[str, Tensor], found: dict[str, Tensor]) -> str | No
 
 
 def load_model(name: str | Path) -> Model:
-    """Load a folder, a shipped name or a Hugging Face Hub id onto the CPU, ready to predict."""
-    folder = _locate(name)
+    """Load a folder, a shipped name, or hf:OWNER/NAME[@REVISION] from the Hugging Face Hub, onto the CPU."""
+    folder = locate(name)
     try:
-        model = build_model(json.loads((folder / CONFIG).read_text(encoding="utf-8")))
         weights = load_file(folder / WEIGHTS)
+        with _no_larger_than(weights):
+            model = build_model(json.loads((folder / CONFIG).read_text(encoding="utf-8")))
     except NeptuneError as error:
         raise NeptuneError(f"{folder / CONFIG} cannot be used: {str(error).rstrip('.')}.") from None
-    except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
         raise NeptuneError(
             f"{folder} is not a whole neptune checkpoint ({type(error).__name__}: {error}). Copy it again."
         ) from None

@@ -18,15 +18,27 @@ _SWAY_M = 4.0
 """How far a module may lie from its place in the model's table: strings in the sea move."""
 _GRID_ERROR_M = 40.0
 """The same for IceCube, whose real strings are off the built-in grid."""
+_FAR_M = 100.0
+"""No module of IceCube lies this far from every module of another table of it."""
+ANY_DETECTOR = Detector(
+    name="any detector",
+    positions=np.zeros((0, 3)),
+    origin=np.zeros(3),
+    medium="ice",
+    family="any",
+    complete=True,
+    **dict.fromkeys(("string", "module", "pmt"), np.zeros(0, np.int64)),  # type: ignore[arg-type]
+)
+"""The detector of a model that was trained on many. It takes each one's own origin and medium."""
+
+
+def fixed_medium(detector: Detector) -> str | None:
+    """The medium that a model of this detector assumes, or None if it takes that of the events."""
+    return None if detector.family == ANY_DETECTOR.family else detector.medium
 
 
 @numba.njit(cache=True, nogil=True)
-def time_zero(offsets: np.ndarray, t: np.ndarray, charge: np.ndarray) -> np.ndarray:
-    """(B,) the time of the median photoelectron in each event's brightest microsecond. No event may be empty.
-
-    In real data the first hit is usually noise, and in a dim event so is the median of all hits.
-    """
-    zero = np.empty(len(offsets) - 1)
+def _find_zeros(offsets: np.ndarray, t: np.ndarray, charge: np.ndarray, zero: np.ndarray) -> None:
     for event in range(len(zero)):
         left = best_left = offsets[event]
         held = best = 0.0
@@ -42,6 +54,15 @@ def time_zero(offsets: np.ndarray, t: np.ndarray, charge: np.ndarray) -> np.ndar
             row += 1
             held += charge[row]
         zero[event] = t[row]
+
+
+def time_zero(offsets: np.ndarray, t: np.ndarray, charge: np.ndarray) -> np.ndarray:
+    """(B,) the time of the median photoelectron in each event's brightest microsecond. No event may be empty.
+
+    In real data the first hit is usually noise, and in a dim event so is the median of all hits.
+    """
+    zero = np.empty(len(offsets) - 1)
+    _find_zeros(offsets, t, charge, zero)
     return zero
 
 
@@ -57,6 +78,9 @@ def module_table(detector: Detector, origin: np.ndarray) -> Detector:
         module=detector.module[first],
         pmt=np.zeros_like(first),
         origin=origin,
+        directions=None,
+        kind=None,
+        dead=None,
     )
 
 
@@ -93,8 +117,13 @@ def _share_near(points: np.ndarray, others: np.ndarray, reach_m: float) -> float
 @lru_cache(maxsize=16)
 def shared_origin(reference: Detector, other: Detector) -> np.ndarray | None:
     """The reference's origin in the other table's frame, or None if they are different detectors."""
-    if not len(other) or (reference.family and other.family):
-        return other.origin if not len(other) or reference.family == other.family else None
+    if not len(other) or reference.family == ANY_DETECTOR.family:
+        return other.origin if other.complete or other.family or not len(other) else None
+    known = reference.module_positions - reference.origin
+    if reference.family and other.family:
+        # A model of DeepCore alone is of IceCube's family, but has never seen the other strings.
+        covered = not reference.complete or _share_near(other.module_positions - other.origin, known, _FAR_M) == 1
+        return other.origin if reference.family == other.family and covered else None
     if reference.complete and other.complete and (reference.family or reference.medium != other.medium):
         return None
     if reference.family:
@@ -102,14 +131,13 @@ def shared_origin(reference: Detector, other: Detector) -> np.ndarray | None:
         origins, reach_m = [np.zeros(3), np.array([0, 0, -ICECUBE_DEPTH_M])], _GRID_ERROR_M
     else:
         # The bounding box of a table that was collected from hits depends on which modules were hit.
-        origins, reach_m = [reference.origin, other.origin], _SWAY_M
-    known = reference.module_positions - reference.origin
+        origins, reach_m = [reference.origin] + [other.origin] * other.complete, _SWAY_M
     for origin in origins:
         seen = other.module_positions - origin
         seen_known, known_seen = _share_near(seen, known, reach_m), _share_near(known, seen, reach_m)
         if (
             max(seen_known, known_seen) >= 0.5
-            and (seen_known >= 0.9 or not reference.complete)
+            and (seen_known >= (0.9 if other.complete or reference.family else 1) or not reference.complete)
             and (known_seen >= 0.9 or not other.complete)
         ):
             return origin

@@ -1,20 +1,21 @@
 """Applying any model to events: batches in the model's frame go in, and one row for every event comes out."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from neptune.events import Detector, Events
-from neptune.events.frames import DIRECTION_LABELS
-from neptune.events.predictions import NO_HITS, OK, direction_columns, prediction_table
+from neptune.events.predictions import NO_HITS, OK, SOURCE_PREFIX, direction_columns, prediction_table
 from neptune.events.ragged import reduce_events, split_by_budget
 from neptune.models.frame import EDGE_OFFSET_NS, require_origin, to_model_frame
 from neptune.models.tasks import Target
 
 NOT_FINITE = "not_finite"
 _EARLY_NS = 3000 + EDGE_OFFSET_NS
+_NO_LABELS = pa.table({})
 
 
 def event_conditions(events: Events) -> np.ndarray:
@@ -31,45 +32,71 @@ def frame_shift(target: Target, origin: np.ndarray, time_zero: np.ndarray) -> np
     return 0.0 if target.axis is None else time_zero if target.axis == 3 else origin[target.axis]
 
 
+def batches(events: Events, detector: Detector, costs: np.ndarray, budget: int) -> Iterator[tuple[np.ndarray, Events]]:
+    """The positions and the events of batches, in the frame of a model's detector. Events without hits are in none."""
+    origin = require_origin(detector, events.detector)
+    filled = np.flatnonzero(events.num_hits)
+    # Like with like: plain attention pads less.
+    filled = filled[np.argsort(costs[filled], kind="stable")]
+    for rows in np.split(filled, split_by_budget(costs[filled], budget)[1:-1]) if len(filled) else ():
+        yield rows, to_model_frame(events[rows], origin)
+
+
+class Part[T](NamedTuple):
+    """One batch of a `Job`."""
+
+    rows: np.ndarray
+    time_zero: np.ndarray
+    content: T
+
+
 @dataclass(frozen=True)
-class Batches:
-    """Events cut into batches of similar cost, in the frame of a model's detector."""
+class Job[T]:
+    """Events on their way through a model: first as its inputs, then as its answers."""
 
-    events: Events
-    detector: Detector
-    costs: np.ndarray
-    budget: int
+    bare: Events
+    """Their ids and sources. They have no hits, so that a loader process has little to send."""
+    origin: np.ndarray
+    parts: Iterable[Part[T]]
 
-    def __iter__(self) -> Iterator[tuple[np.ndarray, Events]]:
-        """The positions and the events of each batch. Events without hits are in none."""
-        origin = require_origin(self.detector, self.events.detector)
-        filled = np.flatnonzero(self.events.num_hits)
-        # Like with like: attention pads less.
-        filled = filled[np.argsort(self.costs[filled], kind="stable")]
-        for rows in np.split(filled, split_by_budget(self.costs[filled], self.budget)[1:-1]) if len(filled) else ():
-            yield rows, to_model_frame(self.events[rows], origin)
+    @classmethod
+    def of(
+        cls, events: Events, detector: Detector, costs: np.ndarray, budget: int, prepare: Callable[[Events], T]
+    ) -> "Job[T]":
+        """Each batch is prepared only when it is asked for."""
+        sources = [name for name in events.labels.column_names if name.startswith(SOURCE_PREFIX)]
+        bare = events.with_hit_rows(np.zeros(0, np.int64), np.zeros_like(events.offsets))
+        cut = batches(replace(events, labels=_NO_LABELS), detector, costs, budget)
+        parts = (Part(rows, batch.time_offset, prepare(batch)) for rows, batch in cut)
+        return cls(
+            replace(bare, labels=events.labels.select(sources)), require_origin(detector, events.detector), parts
+        )
 
-    def predict(
-        self, run: Callable[[Events], Mapping[str, np.ndarray]], names: Sequence[str], targets: Sequence[Target]
-    ) -> pa.Table:
-        """The prediction table, from a function that gives the named columns of one batch in the model's frame."""
-        events = self.events
-        columns = {name: np.zeros(len(events)) for name in names}
-        time_zero = np.zeros(len(events))
-        for rows, batch in replace(self, events=replace(events, labels=pa.table({}))):
-            time_zero[rows] = batch.time_offset
-            for name, values in run(batch).items():
-                columns[name][rows] = values
-        finite = np.isfinite(list(columns.values())).all(axis=0)
-        status = np.where(events.num_hits == 0, NO_HITS, np.where(finite, OK, NOT_FINITE))
+    def map[U](self, work: Callable[[T], U]) -> "Job[U]":
+        """Do the work on every batch, now."""
+        return Job(self.bare, self.origin, [Part(rows, zero, work(content)) for rows, zero, content in self.parts])
 
-        origin = require_origin(self.detector, events.detector)
-        for target in targets:
-            for name in {target.label, f"{target.label}_lower", f"{target.label}_upper"} & set(columns):
-                columns[name] += frame_shift(target, origin, time_zero)
-        if DIRECTION_LABELS[0] in columns:
-            columns = direction_columns(np.column_stack([columns[name] for name in DIRECTION_LABELS])) | columns
-        scores = [target.label for target in targets if f"{target.label}_score" in columns]
-        if len(scores) == 1:
-            columns["score"] = columns[f"{scores[0]}_score"]
-        return prediction_table(events, status, columns)
+    def pin_memory(self) -> "Job[T]":
+        """torch's loader calls this."""
+        return self.map(lambda batch: batch.pin_memory())  # type: ignore[attr-defined]
+
+
+def answer_table(job: Job[np.ndarray], names: Sequence[str], targets: Sequence[Target]) -> pa.Table:
+    """The prediction table, from each batch's (B, names) answers in the model's frame."""
+    count = len(job.bare)
+    values, time_zero, answered = np.zeros((len(names), count)), np.zeros(count), np.zeros(count, dtype=bool)
+    for rows, zero, answers in job.parts:
+        values[:, rows], time_zero[rows], answered[rows] = answers.T, zero, True
+    status = np.where(answered, np.where(np.isfinite(values).all(axis=0), OK, NOT_FINITE), NO_HITS)
+    columns = dict(zip(names, values, strict=True))
+    for target in targets:
+        for name in {target.label, f"{target.label}_lower", f"{target.label}_upper"} & set(columns):
+            columns[name] += frame_shift(target, job.origin, time_zero)
+    for prefix in [name.removesuffix("dir_x") for name in reversed(names) if name.endswith("dir_x")]:
+        if all(f"{prefix}dir_{axis}" in columns for axis in "yz"):
+            direction = direction_columns(np.column_stack([columns[f"{prefix}dir_{axis}"] for axis in "xyz"]))
+            columns = {prefix + name: column for name, column in direction.items()} | columns
+    scores = [target.label for target in targets if f"{target.label}_score" in columns]
+    if len(scores) == 1:
+        columns["score"] = columns[f"{scores[0]}_score"]
+    return prediction_table(job.bare, status, columns)

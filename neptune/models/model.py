@@ -1,8 +1,9 @@
 """A model: a backbone, the heads of a task, and the detector that it knows."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Literal
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,28 +12,17 @@ from torch import Tensor, nn
 
 from neptune.errors import NeptuneError
 from neptune.events import Detector, Events
+from neptune.events.events import HIT_TRUTH
 from neptune.models.backbone import Backbone, Encoding
-from neptune.models.inference import Batches, event_conditions, frame_shift
-from neptune.models.predictor import Answer, HeadConfig, Predictor
+from neptune.models.batch import Batch
+from neptune.models.devices import Precision, autocast
+from neptune.models.heads.predictor import Answer, HeadConfig, Predictor
+from neptune.models.inference import Job, answer_table, batches, event_conditions, frame_shift
 from neptune.models.tasks import Target
 
-Precision = Literal["auto", "float32", "bf16"]
-_BATCH_TOKENS = {"cpu": 8192, "cuda": 131_072}
-"""On a CPU, larger batches gain nothing more."""
-
-
-def autocast(device: torch.device, precision: Precision) -> AbstractContextManager[Any]:
-    """auto is bf16 on GPUs that have it, and float32 elsewhere."""
-    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.autocast(device.type, torch.bfloat16, enabled=native if precision == "auto" else precision == "bf16")
-
-
-def as_tensors(arrays: Mapping[str, np.ndarray], device: torch.device) -> dict[str, Tensor]:
-    """Move a backbone's inputs. `offsets` stay on the host, where shapes are decided."""
-    return {
-        name: torch.from_numpy(array).to("cpu" if name.endswith("offsets") else device, non_blocking=True)
-        for name, array in arrays.items()
-    }
+_TOKENS_PER_THREAD = 2048
+"""More would fall out of a core's cache."""
+_TOKENS_ON_GPU = 262_144
 
 
 class Model(nn.Module):
@@ -48,13 +38,19 @@ class Model(nn.Module):
     ) -> None:
         """Without targets this is a pretrained encoder, which only embeds."""
         super().__init__()
+        if truth := set(backbone.extras) & set(HIT_TRUTH):
+            raise NeptuneError(
+                f"Only a simulation knows {min(truth)}, so no model may take it. Change backbone.extras."
+            )
         self.backbone = backbone
         self.detector = detector
         self.task = task
-        self.targets = tuple(targets)
         self.head_config = head or HeadConfig()
         self.predictor = Predictor(backbone.width, targets, self.head_config) if targets else None
+        self.targets = tuple(head.target for head in self.predictor.heads) if self.predictor else ()
         self.precision: Precision = "auto"
+        self.preset: str | None = None
+        """The preset whose training settings suit this model."""
         self.provenance: dict[str, Any] = {}
 
     @property
@@ -73,6 +69,18 @@ class Model(nn.Module):
         """Each target's answer, from the tensors of `backbone.inputs`."""
         return self.require_predictor()(self.backbone(inputs))
 
+    def columns(self, inputs: Mapping[str, Tensor], conditions: Tensor) -> Tensor:
+        """(B, columns) float64 answers in the model's frame. `conditions` are from `event_conditions`."""
+        columns = self.require_predictor().columns(self(inputs), conditions)
+        return torch.stack([column.double() for column in columns.values()], 1)
+
+    @cached_property
+    def column_names(self) -> list[str]:
+        predictor = self.require_predictor()
+        with self.answering():
+            features = torch.zeros(1, self.backbone.width, device=self.device)
+            return list(predictor.columns(predictor(Encoding(features)), features.new_zeros(1, 2)))
+
     def truths(self, events: Events, origin: np.ndarray) -> list[np.ndarray]:
         """Each target's (B, L) labels in the model's frame, for events that are in it."""
         return [
@@ -81,49 +89,59 @@ class Model(nn.Module):
             for head in self.require_predictor().heads
         ]
 
-    def column_names(self) -> list[str]:
-        """The columns that the heads give."""
-        predictor = self.require_predictor()
-        with self._inference():
-            features = torch.zeros(1, self.backbone.width, device=self.device)
-            return list(predictor.columns(predictor(Encoding(features)), features.new_zeros(1, 2)))
+    def batch(self, events: Events) -> Batch:
+        """The backbone's inputs and the calibration's conditions, of events in the model's frame."""
+        return Batch.of(self.backbone.inputs(events), conditions=event_conditions(events))
+
+    def batches(self, events: Events) -> Iterator[tuple[np.ndarray, Events]]:
+        """The positions and the events of batches that suit the device, in the model's frame."""
+        return batches(events, self.detector, self.backbone.cost(events.num_hits), self._budget())
+
+    def job(self, events: Events) -> Job[Batch]:
+        """The part of `predict` that needs no weights, and that a loader process can do."""
+        return Job.of(events, self.detector, self.backbone.cost(events.num_hits), self._budget(), self.batch)
+
+    def start(self, job: Job[Batch]) -> Job[Tensor]:
+        """Run the network. A GPU goes on with it after this returns."""
+        device = self.device
+
+        def run(batch: Batch) -> Tensor:
+            batch = batch.to(device)
+            return self.columns(batch.arrays(), batch["conditions"])
+
+        with self.answering():
+            return job.map(run)
+
+    def finish(self, job: Job[Tensor]) -> pa.Table:
+        return answer_table(job.map(lambda answers: answers.numpy(force=True)), self.column_names, self.targets)
 
     def predict(self, events: Events) -> pa.Table:
         """One row for every event, in order: `event_id`, `status` and the task's columns, in the file's frame."""
-        predictor = self.require_predictor()
-
-        def run(batch: Events) -> dict[str, np.ndarray]:
-            answers = predictor(self._encode(batch))
-            columns = predictor.columns(answers, torch.from_numpy(event_conditions(batch)).to(self.device))
-            values = torch.stack([column.double() for column in columns.values()]).cpu().numpy()
-            return dict(zip(columns, values, strict=True))
-
-        names = self.column_names()
-        with self._inference():
-            return self.batches(events).predict(run, names, self.targets)
+        self.require_predictor()
+        return self.finish(self.start(self.job(events)))
 
     def embed(self, events: Events) -> np.ndarray:
         """(B, width) float32 summaries. An event without hits gets a row of NaN."""
         vectors = np.full((len(events), self.backbone.width), np.nan, dtype=np.float32)
-        with self._inference():
-            for rows, batch in self.batches(events):
-                vectors[rows] = self._encode(batch).features.float().cpu().numpy()
+        with self.answering():
+            for rows, _, batch in self.job(events).parts:
+                vectors[rows] = self.backbone(batch.to(self.device).arrays()).features.float().cpu().numpy()
         return vectors
 
-    def batches(self, events: Events) -> Batches:
-        budget = _BATCH_TOKENS.get(self.device.type, _BATCH_TOKENS["cpu"])
-        return Batches(events, self.detector, self.backbone.cost(events.num_hits), budget)
-
-    def _encode(self, batch: Events) -> Encoding:
-        with autocast(self.device, self.precision):
-            return self.backbone(as_tensors(self.backbone.inputs(batch), self.device))
+    def _budget(self) -> int:
+        return _TOKENS_PER_THREAD * torch.get_num_threads() if self.device.type == "cpu" else _TOKENS_ON_GPU
 
     @contextmanager
-    def _inference(self) -> Iterator[None]:
-        was_training = self.training
-        self.eval()
+    def answering(self) -> Iterator[None]:
+        """No dropout, no gradients, and the model's precision."""
+        device, was_training = self.device, self.training
+        # cuDNN would round float32 convolutions to ten bits.
+        exact = torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if device.type == "cuda" else nullcontext()
         try:
-            with torch.no_grad():
+            if was_training:
+                self.eval()
+            with torch.inference_mode(), autocast(device, self.precision), exact:
                 yield
         finally:
-            self.train(was_training)
+            if was_training:
+                self.train()

@@ -1,14 +1,13 @@
 """The backbones by name, and their named sizes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from neptune.errors import NeptuneError
 from neptune.models import hexcnn
 from neptune.models.backbone import Backbone
-from neptune.models.points import TransformerConfig
-from neptune.models.predictor import HeadConfig
-from neptune.models.transformer import PointTransformer
+from neptune.models.heads.predictor import HeadConfig
+from neptune.models.transformer import PointTransformer, TransformerConfig
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,7 @@ class Preset:
 BACKBONES: dict[str, type[Backbone]] = {"transformer": PointTransformer, "hexcnn": hexcnn.HexCNN}
 
 _TINY = TransformerConfig(max_tokens=128, neighbors=8, depth=1, width=64, heads=2, feed_forward=128, fit_steps=5)
+_MEDIUM = TransformerConfig(max_tokens=256, neighbors=16, depth=6, width=256, heads=4, feed_forward=768)
 _PAPER = TransformerConfig(
     tokenizer="paper",
     max_tokens=512,
@@ -40,6 +40,7 @@ _PAPER = TransformerConfig(
 PRESETS = {
     "tiny": Preset("transformer", _TINY, HeadConfig(width=96), 3e-3, 3072, "muon"),
     "small": Preset("transformer", TransformerConfig(), HeadConfig(), 2e-3, 6144, "muon"),
+    "medium": Preset("transformer", _MEDIUM, HeadConfig(width=256), 1e-3, 32_768, "muon"),
     "paper": Preset("transformer", _PAPER, HeadConfig(width=512, layers=1), 1e-4, 131_072),
     "hexcnn": Preset("hexcnn", hexcnn.PRESETS["hexcnn"], HeadConfig(), 3e-3, 1024, "muon"),
     "hexcnn-paper": Preset("hexcnn", hexcnn.PRESETS["hexcnn-paper"], HeadConfig(width=300), 1e-3, 4096),
@@ -47,15 +48,24 @@ PRESETS = {
 }
 
 
-def register_backbone(name: str, backbone: type[Backbone]) -> None:
-    """Make `preset=name` use your class with its default config. Do it before loading the checkpoint too."""
+def register_backbone(name: str, backbone: type[Backbone], like: str | None = None) -> None:
+    """Make `preset=name` use your class. Do it before loading the checkpoint too.
+
+    Args:
+        like: A preset whose sizes and training settings it takes. Without one, it has its default config.
+    """
     BACKBONES[name] = backbone
-    PRESETS[name] = Preset(name, backbone.Config(), HeadConfig(), 1e-3, 4096)
+    if like is None:
+        PRESETS[name] = Preset(name, backbone.Config(), HeadConfig(), 1e-3, 4096)
+    else:
+        PRESETS[name] = replace(find_preset(like), backbone=name, config=backbone.Config(**vars(PRESETS[like].config)))
 
 
 def find_preset(name: str) -> Preset:
     if name not in PRESETS:
-        raise NeptuneError(f"There is no preset {name!r}. Choose from: {', '.join(PRESETS)}.")
+        raise NeptuneError(
+            f"There is no preset {name!r}. Choose from: {', '.join(PRESETS)}, or load yours with --plugin."
+        )
     return PRESETS[name]
 
 

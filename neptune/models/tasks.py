@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from neptune.errors import NeptuneError
-from neptune.events.frames import DIRECTION_LABELS
 
-DIRECTION_HEADS = ("direction", "gaussian-direction")
 _COORDINATE = re.compile(r"(?:^|_)(?:vertex|pos|position)_([xyzt])$")
 
 
@@ -16,7 +14,9 @@ class Target:
     """One quantity to predict."""
 
     label: str
-    """The label column. A direction is read from dir_x, dir_y and dir_z, and this only names it."""
+    """Its name, which for a single number is also the label column."""
+    columns: tuple[str, ...] = ()
+    """The label columns, such as muon_dir_x, muon_dir_y, muon_dir_z. A direction's default is dir_x, dir_y, dir_z."""
     head: str = "gaussian"
     """gaussian, class, direction (von Mises-Fisher), gaussian-direction, or a name given to `register_head`."""
     log: bool = False
@@ -35,15 +35,17 @@ class Target:
             raise NeptuneError(f"The target {self.label!r} is a coordinate, which has no logarithm. Set log: false.")
 
     @property
-    def columns(self) -> tuple[str, ...]:
-        return DIRECTION_LABELS if self.head in DIRECTION_HEADS else (self.label,)
-
-    @property
     def axis(self) -> int | None:
         """0 to 3 for x, y, z and t, and None for a label that is no coordinate."""
         match = _COORDINATE.search(self.label)
         name = match.group(1) if match and self.coordinate == "auto" else self.coordinate
         return "xyzt".index(name) if len(name) == 1 else None
+
+
+def direction_prefix(target: Target) -> str:
+    """What the other columns of a direction begin with: muon_dir_x has muon_zenith and muon_angular_error_68."""
+    first = target.columns[0]
+    return first.removesuffix("dir_x") if first.endswith("dir_x") else f"{target.label}_"
 
 
 def _coordinates(prefix: str, weight: float) -> tuple[Target, ...]:

@@ -15,32 +15,27 @@ def dense_attention(qkv: Tensor, bias: Tensor | None = None) -> Tensor:
     return functional.scaled_dot_product_attention(query, key, value, bias).transpose(1, 2)
 
 
-class FusedAttention:
-    """One variable-length kernel for the whole batch."""
+def _has_flash(qkv: Tensor) -> bool:
+    """Flash attention needs 16-bit heads of at most 256 channels, an Ampere GPU or newer, and a build with it."""
+    return (
+        qkv.is_cuda
+        and qkv.dtype in (torch.bfloat16, torch.float16)
+        and qkv.shape[-1] <= 256
+        and torch.cuda.get_device_capability(qkv.device) >= (8, 0)
+        and torch.backends.cuda.is_flash_attention_available()
+    )
 
-    @staticmethod
-    def takes(qkv: Tensor) -> bool:
-        """Flash attention needs 16-bit heads of at most 256 channels, an Ampere GPU or newer, and a build with it."""
-        return (
-            qkv.is_cuda
-            and qkv.dtype in (torch.bfloat16, torch.float16)
-            and qkv.shape[-1] <= 256
-            and torch.cuda.get_device_capability(qkv.device) >= (8, 0)
-            and torch.backends.cuda.is_flash_attention_available()
-        )
 
-    def __init__(self, offsets: np.ndarray, device: torch.device) -> None:
-        self._offsets = torch.from_numpy(offsets).to(device, torch.int32, non_blocking=True)
-        self._longest = int(np.diff(offsets).max())
+def fused_attention(qkv: Tensor, offsets: Tensor, longest: int) -> Tensor:
+    """(M, 3, H, D) to (M, H, D) in one CUDA kernel. `offsets` are int32, and no event has over `longest` tokens.
 
-    def __call__(self, qkv: Tensor) -> Tensor:
-        """(M, 3, H, D) to (M, H, D)."""
-        from torch.nn.attention.varlen import varlen_attn
-
-        query, key, value = qkv.unbind(1)
-        mixed = varlen_attn(query, key, value, self._offsets, self._offsets, self._longest, self._longest)
-        assert isinstance(mixed, Tensor)
-        return mixed
+    The kernels are named here, since torch's `varlen_attn` has none for float32, and on an H100 prefers a slower one.
+    """
+    bounds = offsets, offsets, longest, longest
+    if _has_flash(qkv):
+        return torch.ops.aten._flash_attention_forward(*qkv.unbind(1), *bounds, 0.0, False, False)[0]
+    parts = qkv.float()[None].unbind(2)
+    return torch.ops.aten._efficient_attention_forward(*parts, None, *bounds, 0.0, 0, qkv.requires_grad)[0][0]
 
 
 class PlainAttention:

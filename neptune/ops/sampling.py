@@ -6,17 +6,23 @@ Axes: N points, D coordinates, B events, M centres.
 from __future__ import annotations
 
 import importlib.util
+import os
+import shutil
+import sysconfig
+from functools import cache
 from numbers import Integral
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 
 from neptune.errors import NeptuneError
+from neptune.ops.sampling_plain import sample_with_numpy
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-Backend = Literal["auto", "numba", "triton", "torch-cluster"]
+Backend = Literal["auto", "numba", "triton", "numpy", "torch-cluster"]
 
 MAX_NEIGHBORS = 1024
 """Neighbours are ordered by comparing all pairs, which stops paying beyond this."""
@@ -44,8 +50,8 @@ def sample_and_group[Array: (np.ndarray, "Tensor")](
         offsets: (B + 1,) integer event boundaries, from 0 to N, on any device. Events may be empty.
         max_tokens: The most centres in one event.
         k: Neighbours per centre. A centre is among its own candidates.
-        backend: "auto" is "triton" for CUDA tensors and "numba" otherwise; the two give identical results.
-            "torch-cluster" has its own rounding and tie rule.
+        backend: "auto" is "triton" for CUDA tensors where Triton can run, and "numba" otherwise. These two and the
+            brute force "numpy" give identical results. "torch-cluster" has its own rounding and tie rule.
         group_small: If false, events that keep every row skip the search: their neighbours repeat the centre.
 
     Returns:
@@ -91,17 +97,27 @@ def sample_and_assign[Array: (np.ndarray, "Tensor")](
 
     if backend == "auto":
         on_gpu = not isinstance(points, np.ndarray) and points.is_cuda
-        backend = "triton" if on_gpu and importlib.util.find_spec("triton") else "numba"
+        backend = "triton" if on_gpu and triton_runs() else "numba"
 
     results: tuple[Any, ...]
     if backend == "numba":
         from neptune.ops.sampling_numba import sample_with_numba
 
         results = sample_with_numba(_on_host(points), *job)
+    elif backend == "numpy":
+        results = sample_with_numpy(_on_host(points), *job)
     else:
         results = _sample_with_torch(backend, points, job)
     centers, neighbors, token_offsets, nearest = (_like(points, result) for result in results)
     return centers, neighbors, token_offsets, nearest
+
+
+@cache
+def triton_runs() -> bool:
+    """Triton builds a small C module as it starts, so it needs a compiler and Python's headers on the node."""
+    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    headers = Path(sysconfig.get_path("include"), "Python.h")
+    return bool(compiler and headers.exists() and importlib.util.find_spec("triton"))
 
 
 def _sample_with_torch(backend: str, points: Any, job: tuple[np.ndarray, np.ndarray, int, bool]) -> tuple[Tensor, ...]:
@@ -114,6 +130,11 @@ def _sample_with_torch(backend: str, points: Any, job: tuple[np.ndarray, np.ndar
         )
     tensor = torch.from_numpy(points.copy()) if isinstance(points, np.ndarray) else points.detach()
     if backend == "triton":
+        if tensor.is_cuda and not triton_runs():
+            raise NeptuneError(
+                "The sampling back end 'triton' needs a C compiler and Python's headers, and this machine lacks one "
+                "of them. Install gcc and python3-dev, or use the back end 'auto'."
+            )
         from neptune.ops.sampling_triton import sample_with_triton
 
         return sample_with_triton(tensor, *job)

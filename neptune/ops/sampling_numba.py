@@ -15,8 +15,10 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from neptune.ops.lanes import (
+from neptune.ops.simd import (
+    INTERNAL,
     float_bits,
+    helper,
     largest,
     load,
     lowest_bit,
@@ -48,10 +50,6 @@ PADDING = -2
 WORK_PER_THREAD = 20_000
 """Work that pays for starting a thread, counting 1 for a point and 4 for a centre."""
 
-_internal: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-# Helpers allocate nothing, so they can go without reference counts, whose atomic updates would dominate short calls.
-_helper: Any = numba.njit(_nrt=False, forceinline=True, **_internal)  # type: ignore[call-overload]
-
 
 class Leaves(NamedTuple):
     """One event's points in leaf order, with the working arrays of its searches."""
@@ -65,12 +63,12 @@ class Leaves(NamedTuple):
     per_box: np.ndarray  # (boxes,) int32: the widest gap while sampling, then the distance from a centre
 
 
-@_helper
+@helper
 def _round_up(count: int, multiple: int) -> int:
     return (count + multiple - 1) & -multiple
 
 
-@_helper
+@helper
 def _widest_axis(points: np.ndarray, keys: np.ndarray, start: int, stop: int) -> int:
     """The axis along which a sample of the points in `keys[start:stop]` varies most."""
     stride = (stop - start) // 32
@@ -87,7 +85,7 @@ def _widest_axis(points: np.ndarray, keys: np.ndarray, start: int, stop: int) ->
     return widest
 
 
-@_helper
+@helper
 def _partition(keys: np.ndarray, start: int, stop: int, cut: int) -> None:
     """Move the smallest of the distinct `keys[start:stop]` before `cut`: quickselect, with no branch on the data."""
     state = 1
@@ -114,7 +112,7 @@ def _partition(keys: np.ndarray, start: int, stop: int, cut: int) -> None:
             stop = split
 
 
-@_helper
+@helper
 def _sort_into_leaves(points: np.ndarray, point_bits: np.ndarray, keys: np.ndarray) -> None:
     """Reorder `keys`, whose low halves are rows, so that every run of LEAF is a k-d cell."""
     span = LEAF
@@ -132,7 +130,7 @@ def _sort_into_leaves(points: np.ndarray, point_bits: np.ndarray, keys: np.ndarr
         span //= 2
 
 
-@numba.njit(**_internal)
+@numba.njit(**INTERNAL)
 def _build_leaves(points: np.ndarray, point_bits: np.ndarray) -> Leaves:
     size, axes = points.shape
     slots = _round_up(size, LEAF)
@@ -161,7 +159,7 @@ def _build_leaves(points: np.ndarray, point_bits: np.ndarray) -> Leaves:
     return Leaves(coordinates, rows, low, high, gaps, owners, np.empty(boxes, np.int32))
 
 
-@_helper
+@helper
 def _point_distances(leaves: Leaves, first: int, center: int) -> Any:
     """Distances from the point in slot `center` to the leaf that starts at slot `first`."""
     squares = repeat(0.0, LEAF)
@@ -171,7 +169,7 @@ def _point_distances(leaves: Leaves, first: int, center: int) -> Any:
     return float_bits(squares)
 
 
-@_helper
+@helper
 def _box_distances(leaves: Leaves, first: int, center: int) -> Any:
     """Distances from the point in slot `center` to the group of boxes that starts at `first`."""
     squares = repeat(0.0, GROUP)
@@ -183,7 +181,7 @@ def _box_distances(leaves: Leaves, first: int, center: int) -> Any:
     return float_bits(squares)
 
 
-@_helper
+@helper
 def _farthest_slot(leaves: Leaves) -> int:
     """The slot with the widest gap, and among equals the lowest row."""
     widths = repeat(PADDING, GROUP)
@@ -205,7 +203,7 @@ def _farthest_slot(leaves: Leaves) -> int:
     return best_slot
 
 
-@_helper
+@helper
 def _sample(leaves: Leaves, tokens: int) -> None:
     """Mark `tokens` slots as TAKEN by farthest point sampling, and leave each slot's nearest centre in `owners`."""
     gaps, owners, widest = leaves.gaps, leaves.owners, leaves.per_box
@@ -228,7 +226,7 @@ def _sample(leaves: Leaves, tokens: int) -> None:
                 widest[leaf] = largest(new)
 
 
-@_helper
+@helper
 def _count_up_to(values: np.ndarray, count: int, limit: int) -> int:
     tally = repeat(0, GROUP)
     for first in range(0, count, GROUP):
@@ -236,7 +234,7 @@ def _count_up_to(values: np.ndarray, count: int, limit: int) -> int:
     return total(tally)
 
 
-@_helper
+@helper
 def _cutoff(values: np.ndarray, count: int, least: int, most: int, high: int, guess: int) -> tuple[int, int]:
     """Find a limit that `least` to `most` of the first `count` values do not exceed. Return it and their number.
 
@@ -253,7 +251,7 @@ def _cutoff(values: np.ndarray, count: int, least: int, most: int, high: int, gu
         step = min(2 * step, INFINITE)
 
 
-@_helper
+@helper
 def _keep_nearest(candidates: np.ndarray, count: int, k: int, bound: int, guess: int) -> tuple[int, int]:
     """Drop all but the nearest `k` candidates and at most RANKED more. Return their number and a bound on them."""
     distances, rows, order = candidates[0], candidates[1], candidates[0]
@@ -278,13 +276,13 @@ def _keep_nearest(candidates: np.ndarray, count: int, k: int, bound: int, guess:
     return found, bound
 
 
-@_helper
+@helper
 def _add_leaf(leaves: Leaves, first: int, center: int, candidates: np.ndarray, count: int) -> None:
     store(candidates, (0, count), _point_distances(leaves, first, center))
     store(candidates, (1, count), load(leaves.rows, first, LEAF))
 
 
-@_helper
+@helper
 def _search(leaves: Leaves, center: int, k: int, candidates: np.ndarray, guess: int) -> tuple[int, int]:
     """Collect little more than the `k` points nearest to slot `center`. Return their number and a bound on them.
 
@@ -318,7 +316,7 @@ def _search(leaves: Leaves, center: int, k: int, candidates: np.ndarray, guess: 
     return count, bound
 
 
-@_helper
+@helper
 def _rank(candidates: np.ndarray, count: int) -> None:
     """Sort the candidates' rows by distance, then row, into `candidates[3]`, by counting those that precede each."""
     distances, rows, ranks, ordered = candidates[0], candidates[1], candidates[2], candidates[3]

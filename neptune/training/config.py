@@ -5,11 +5,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 from neptune.errors import NeptuneError
+from neptune.models.devices import DeviceName, Precision
 from neptune.models.heads import LossKind
-from neptune.models.model import Precision
 from neptune.readers import ReadOptions
 from neptune.shifts.augment import AugmentConfig
 from neptune.training.optimizers import OptimizerName
+
+FREE_ON_RESUME = (
+    *("out", "overwrite", "save_minutes", "max_minutes", "trackers", "log_steps"),
+    *("compile", "micro_batch_tokens", "device", "workers"),
+)
+"""Options that change nothing in what is learnt, beyond rounding."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +48,22 @@ class Stage:
 
 
 @dataclass(frozen=True, kw_only=True)
+class MaskConfig:
+    """What the encoder is denied."""
+
+    kind: Literal["points", "spatial", "temporal", "spatio-temporal"] | None = None
+    """Whole points, or some coordinates of them. The default is points, or temporal without fit layers."""
+    ratio: float | None = None
+    """The chance that a point is masked. The default is 0.25 for points, and otherwise 0.75."""
+
+    def __post_init__(self) -> None:
+        if self.ratio is not None and not 0 < self.ratio <= 1:
+            raise NeptuneError(f"mask.ratio must be above 0 and at most 1, got {self.ratio}.")
+        if self.kind == "points" and self.ratio == 1:
+            raise NeptuneError("mask.ratio 1 would leave no point to fit. Lower it, or choose another mask.kind.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class TrainOptions(ReadOptions):
     data: list[str] | str
     """One or more data sets: stores, or anything that `convert` reads."""
@@ -50,7 +72,7 @@ class TrainOptions(ReadOptions):
     data_weights: list[float] = field(default_factory=list)
     """Each data set's share of the events in an epoch. By default every event counts once."""
     preset: str | None = None
-    """tiny, small (the default), paper; and for finetune hexcnn, hexcnn-paper, hexcnn-precut."""
+    """tiny, small (the default), medium, paper; and for finetune hexcnn, hexcnn-paper, hexcnn-precut."""
     backbone: dict[str, Any] = field(default_factory=dict)
     """Changes to the preset, such as --backbone.depth 4."""
     epochs: float = 10
@@ -62,7 +84,7 @@ class TrainOptions(ReadOptions):
     batch_events: int | None = None
     """A fixed number of events in a step, in place of batch_tokens."""
     micro_batch_tokens: int | None = None
-    """Gradients accumulate over passes of at most this many tokens. The default is 4,096, or 65,536 on a GPU."""
+    """Gradients accumulate over passes of at most this many tokens. The default is 4,096 a core, or 65,536 on a GPU."""
     optimizer: OptimizerName | None = None
     """muon gives weight matrices to Muon and the rest to AdamW. The default is the preset's."""
     learning_rate: float | None = None
@@ -74,14 +96,22 @@ class TrainOptions(ReadOptions):
     clip: float = 1.0
     """The largest norm of the gradient."""
     augment: AugmentConfig = field(default_factory=AugmentConfig)
+    objective: str | None = None
+    """The name of a plugin's objective, in place of the built-in one."""
+    device: DeviceName = "auto"
+    """auto takes a GPU if there is one."""
+    workers: int | None = None
+    """Loader processes. The default is none on a CPU, and on a GPU the spare cores, up to 14."""
     precision: Precision = "auto"
     """auto is bf16 on a GPU and float32 on a CPU."""
-    compile: bool = False
-    """Use torch.compile, which takes a while to start and pays on long runs."""
+    compile: bool | None = None
+    """Use torch.compile, which takes a minute to start. The default is to do so for long runs on a GPU."""
     validation_events: int = 2000
     """How many events of the validation split choose the best model."""
     trackers: list[str] = field(default_factory=list)
     """accelerate's trackers to log to, such as tensorboard or wandb."""
+    log_steps: int = 20
+    """How often the loss, the rate, the gradient's norm and the wait for data are logged."""
     save_minutes: float = 10
     """How often the state to resume from is saved."""
     max_minutes: float | None = None
@@ -97,11 +127,11 @@ class TrainOptions(ReadOptions):
         if isinstance(self.data, str | Path):
             object.__setattr__(self, "data", [str(self.data)])
         positive = ("epochs", "steps", "batch_tokens", "batch_events", "micro_batch_tokens", "learning_rate", "clip")
-        for name in (*positive, "validation_events"):
+        for name in (*positive, "validation_events", "log_steps"):
             if (value := getattr(self, name)) is not None and not 0 < value < float("inf"):
                 raise NeptuneError(f"--{name} must be positive, got {value}.")
-        if min(self.seed, self.weight_decay) < 0 or not 0 <= self.warmup < 1:
-            raise NeptuneError("--seed and --weight_decay may not be negative, and --warmup must lie in [0, 1).")
+        if min(self.seed, self.weight_decay, self.workers or 0) < 0 or not 0 <= self.warmup < 1:
+            raise NeptuneError("--seed, --weight_decay and --workers may not be negative; --warmup must lie in [0, 1).")
         if not self.data:
             raise NeptuneError("--data names no data set. Give a store or a file.")
         if self.data_weights and (len(self.data_weights) != len(self.data) or min(self.data_weights) <= 0):

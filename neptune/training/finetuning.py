@@ -6,34 +6,28 @@ from functools import partial
 from typing import Any, Literal
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 
 from neptune.errors import NeptuneError
 from neptune.events import Detector, EventStore
-from neptune.events.events import numeric_column
-from neptune.models.backbone import Backbone
-from neptune.models.checkpoint import load_model
-from neptune.models.frame import module_table, recentered, shared_origin
+from neptune.models.frame import shared_origin
+from neptune.models.heads import build_head
 from neptune.models.model import Model
-from neptune.models.presets import Preset, find_preset
-from neptune.models.readout import FitReadout
 from neptune.models.tasks import TASKS, Target
-from neptune.models.transformer import PointTransformer
 from neptune.progress import note
 from neptune.readers import ReadOptions, open_data
 from neptune.settings import with_changes
 from neptune.training import setup
-from neptune.training.adaptation import WithUnlabeled, matched_augmentation
 from neptune.training.config import Stage, TrainOptions
 from neptune.training.data import TrainingData
-from neptune.training.labelled import labelled, mean_weight
-from neptune.training.loop import Trainer, start_accelerator
-from neptune.training.objectives import Supervised
+from neptune.training.labelled import labelled, mean_weight, target_of
+from neptune.training.loop import Trainer
+from neptune.training.matching import matched_augmentation
+from neptune.training.objectives import Objective, Supervised, find_objective
+from neptune.training.objectives.joint import Joint
+from neptune.training.processes import Processes
 from neptune.training.recalibration import fit_intervals, observe
 
-_MAX_CLASSES = 100
 _CONTINUED_RATE = 0.15
 """Of the preset's learning rate, for a model that has the task already. The full rate would undo what it knows."""
 
@@ -45,7 +39,7 @@ class FinetuneOptions(TrainOptions):
     targets: list[Target] = field(default_factory=list)
     """What to predict, in place of a named task's targets. Easiest in YAML."""
     pretrained: str | None = None
-    """A folder, Hub id or shipped name (neptune-small) to start from. Without it, training starts from scratch."""
+    """A folder, shipped name (neptune-small) or hf:OWNER/NAME to start from. The default is to start afresh."""
     unlabeled: str | None = None
     """Your real data, whose labels are never read. Augmentation is widened until it covers the data's noise."""
     unlabeled_weight: float = 0.0
@@ -79,65 +73,18 @@ class FinetuneOptions(TrainOptions):
             raise NeptuneError("--unlabeled_weight weights a loss on your data. Pass the data as --unlabeled.")
 
 
-def _targets(options: FinetuneOptions, store: EventStore) -> Sequence[Target]:
-    """A label column becomes a classification if it holds text or true and false, and a regression otherwise."""
-    if options.targets or options.task in TASKS:
-        return options.targets or TASKS[options.task]
-    label = options.task
-    if label not in store.label_names:
-        raise NeptuneError(
-            f"{label!r} is neither a task ({', '.join(TASKS)}) nor a label of {store.name} "
-            f"({', '.join(store.label_names) or 'it has none'}). Choose one of these for --task."
-        )
-    column = store.labels([label])[label].drop_null()
-    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
-        classes = sorted(pc.unique(column).to_pylist())
-        if len(classes) > _MAX_CLASSES:
-            raise NeptuneError(f"The label {label!r} has {len(classes):,} values; the limit is {_MAX_CLASSES} classes.")
-        return [Target(label=label, head="class", classes=tuple(classes))]
-    values = numeric_column(pa.table({label: column}), label, len(column))
-    if np.isin(values, (0, 1)).all():
-        return [Target(label=label, head="class")]
-    return [Target(label=label, log=bool(0 < values.min() * 100 < values.max()) and Target(label=label).axis is None)]
-
-
-def _adapt(pretrained: Model, detector: Detector, options: FinetuneOptions) -> tuple[Any, Detector]:
-    """The pretrained backbone, frozen and grown as the mode says, and the detector that it will then know."""
-    backbone = pretrained.backbone
-    origin = shared_origin(pretrained.detector, detector)
-    if origin is None:
-        moved = type(backbone)(backbone.config, recentered(detector, tuple(detector.origin)))
-        moved.load_state_dict(backbone.state_dict())
-        backbone = moved
-    elif detector.complete and not pretrained.detector.complete:
-        detector = module_table(detector, origin)
-    else:
-        detector = pretrained.detector
-
-    torch.manual_seed(options.seed)
-    mode = options.mode or ("expand" if isinstance(backbone, PointTransformer) else "full")
-    if mode == "probe":
-        backbone.requires_grad_(False)
-    elif isinstance(backbone, PointTransformer):
-        if mode == "expand":
-            depth = backbone.config.depth
-            backbone.expand(max(1, depth // 4) if options.new_blocks is None else options.new_blocks)
-        if backbone.config.averaged:
-            backbone.set_readout(averaged=False)
-    elif mode == "expand":
-        raise NeptuneError(f"{options.pretrained} has no transformer blocks to expand. Use --mode full or probe.")
-    return backbone, detector
-
-
-def _has_fit_to_train(backbone: Backbone) -> bool:
-    fit = backbone.readout if isinstance(backbone, PointTransformer) else None
-    return isinstance(fit, FitReadout) and fit.trust.weight.requires_grad
+def _targets(options: FinetuneOptions, stores: Sequence[EventStore]) -> tuple[Target, ...]:
+    """The targets, each with its columns filled in."""
+    targets = options.targets or TASKS.get(options.task) or [target_of(options.task, stores)]
+    if unknown := {name for stage in options.stages for name in stage.label_weights} - {t.label for t in targets}:
+        raise NeptuneError(f"A stage weights {min(unknown)!r}, which is not the label of any target.")
+    return tuple(build_head(target).target for target in targets)
 
 
 def _open_unlabeled(options: FinetuneOptions, detector: Detector) -> EventStore:
     """The options that say how to read files apply to it, and those that choose among the labelled events do not."""
     assert options.unlabeled is not None
-    reading = {name: getattr(options, name) for name in ("geometry", "pulses", "columns", "medium")}
+    reading = {name: getattr(options, name) for name in ("geometry", "pulses", "columns", "medium", "units", "times")}
     store = open_data(options.unlabeled, ReadOptions(**reading))
     if not len(store):
         raise NeptuneError(f"{store.name} has no events to learn from. Check the file, or leave out --unlabeled.")
@@ -147,6 +94,61 @@ def _open_unlabeled(options: FinetuneOptions, detector: Detector) -> EventStore:
             f"({detector.name}). Simulate that detector, or pass the geometry that they share as --geometry."
         )
     return store
+
+
+def _model(options: FinetuneOptions, start: setup.Start, targets: Sequence[Target], detector: Detector) -> Model:
+    provenance = start.provenance("finetune")
+    backbone, detector = start.backbone(options, detector)
+    if start.pretrained is not None:
+        backbone.adapt(options.mode or backbone.finetuning_modes[0], options.new_blocks)
+    model = Model(backbone, detector, options.task, targets, with_changes(start.preset.head, options.head, "head"))
+    model.preset, model.provenance = start.preset_name, provenance
+    return model
+
+
+def _data(
+    options: FinetuneOptions, model: Model, data_sets: Sequence[Sequence[EventStore]]
+) -> tuple[TrainingData, float]:
+    """The events that have labels, and their mean weight."""
+    labels = [name for target in model.targets for name in target.columns] + list(filter(None, [options.event_weights]))
+    sources = setup.map_stores(data_sets, labels, model.backbone)
+    mapped = [source.events for source in sources]
+    usable = labelled(model, mapped)
+    sources = [replace(source, usable=mask) for source, mask in zip(sources, usable, strict=True)]
+    weight = 1.0 if options.event_weights is None else mean_weight(mapped, usable, options.event_weights)
+    return TrainingData(sources, model, options.augment, options.seed, options.data_weights), weight
+
+
+def _fit_scaling(model: Model, pretrained: Model | None, data: TrainingData, options: FinetuneOptions) -> None:
+    """What a pretrained model knows already stays: the scale of its inputs, and heads for the same targets."""
+    sample, predictor = setup.scaling_sample(data, options), model.require_predictor()
+    if pretrained is None:
+        model.backbone.fit_scaling(setup.as_one(sample))
+    elif (pretrained.targets, pretrained.head_config) == (model.targets, model.head_config):
+        known = pretrained.require_predictor()
+        if known.prediction.first.in_features == model.backbone.width:
+            predictor.load_state_dict(known.state_dict())
+            return
+    for head, *parts in zip(predictor.heads, *(model.truths(*part) for part in sample), strict=True):
+        truth = torch.from_numpy(np.concatenate(parts))
+        if len(truth := truth[truth.isfinite().all(1)]):
+            head.fit_scaling(truth)
+
+
+def _objective(options: FinetuneOptions, model: Model, event_weight: float, unlabeled: EventStore | None) -> Objective:
+    objective = (find_objective(options.objective) if options.objective else Supervised)(model, options)
+    if not isinstance(objective, Supervised):
+        raise NeptuneError(
+            f"The objective {options.objective} is for pretrain. Finetuning needs a subclass of Supervised."
+        )
+    objective.mean_event_weight.fill_(event_weight)
+    if unlabeled is None or not options.unlabeled_weight:
+        return objective
+    backbone = model.backbone
+    if backbone.cherenkov_delay is None or not any(weight.requires_grad for weight in backbone.parameters()):
+        raise NeptuneError("--unlabeled_weight trains fit layers, and this run trains none. Leave it out.")
+    as_it_is = replace(options.augment, enabled=False)
+    return Joint(objective, options, TrainingData(setup.map_stores([[unlabeled]], (), backbone), model, as_it_is, 0))
 
 
 def _calibrate(trainer: Trainer) -> None:
@@ -159,69 +161,26 @@ def _calibrate(trainer: Trainer) -> None:
         fit_intervals(model, [batch for version in seen for batch in version])
 
 
-def finetuner(options: FinetuneOptions) -> Trainer:
-    """Everything up to the first step."""
-    accelerator = start_accelerator(options)
-    stores = setup.open_stores(options)
-    targets = _targets(options, stores[0])
-    if unknown := {name for stage in options.stages for name in stage.label_weights} - {t.label for t in targets}:
-        raise NeptuneError(f"A stage weights {min(unknown)!r}, which is not the label of any target.")
-    detector = setup.model_detector(stores)
-
-    pretrained = None if options.pretrained is None else load_model(options.pretrained)
-    preset_name = options.preset or setup.DEFAULT_PRESET
-    if pretrained is not None:
-        preset_name = pretrained.provenance.get("preset", preset_name)
-        if options.preset not in (None, preset_name):
-            raise NeptuneError(f"{options.pretrained} has the preset {preset_name}. Leave out --preset.")
-    preset: Preset = find_preset(preset_name)
-    if pretrained is not None and pretrained.targets == tuple(targets):
-        preset = replace(preset, learning_rate=_CONTINUED_RATE * preset.learning_rate)
-    options = setup.with_preset_defaults(options, preset)
+def finetuner(options: FinetuneOptions, processes: Processes | None = None) -> Trainer:
+    """Everything up to the first step: the settings are resolved, and then the model, data and objective built."""
+    start, data_sets = setup.Start.of(options, options.pretrained), setup.open_data_sets(options)
+    stores, detector = [store for stores in data_sets for store in stores], setup.model_detector(data_sets)
+    targets = _targets(options, stores)
     unlabeled = None if options.unlabeled is None else _open_unlabeled(options, detector)
-    if unlabeled is not None and options.augment.enabled:
-        options = replace(options, augment=matched_augmentation(options.augment, stores, unlabeled))
-        note(f"To cover {unlabeled.name}, augmentation adds up to {options.augment.max_noise_hz:,.0f} Hz of noise.")
-    if pretrained is None:
-        backbone = setup.new_backbone(preset, options, detector)
-    else:
-        backbone, detector = _adapt(pretrained, detector, options)
-    model = Model(backbone, detector, options.task, targets, with_changes(preset.head, options.head, "head"))
-    model.provenance = {"command": "finetune", "preset": preset_name}
-    predictor = model.require_predictor()
+    augment = options.augment
+    if unlabeled is not None and augment.enabled:
+        augment = matched_augmentation(augment, stores, unlabeled)
+        note(f"To cover {unlabeled.name}, augmentation adds up to {augment.max_noise_hz:,.0f} Hz of noise.")
+    continued = start.pretrained is not None and start.pretrained.targets == targets
+    resolved = start.resolve(replace(options, augment=augment), _CONTINUED_RATE if continued else 1.0)
 
-    labels = [name for target in targets for name in target.columns] + list(filter(None, [options.event_weights]))
-    sources = setup.map_stores(accelerator, stores, labels, backbone)
-    usable = labelled(model, sources)
-    data = TrainingData(sources, usable, options.data_weights, detector, backbone.cost, options.seed)
-    objective = Supervised(model, options.event_weights, options.adaptive_label_weights)
-
-    sample = setup.scaling_sample(data, options)
-    if pretrained is None:
-        backbone.fit_scaling(sample[0][0])
-    for head, *parts in zip(predictor.heads, *(model.truths(*part) for part in sample), strict=True):
-        truth = torch.from_numpy(np.concatenate(parts))
-        if len(truth := truth[truth.isfinite().all(1)]):
-            head.fit_scaling(truth)
-    if options.event_weights is not None:
-        objective.mean_event_weight.fill_(mean_weight(sources, usable, options.event_weights))
-    if pretrained is not None:
-        model.provenance["pretrained"] = pretrained.provenance
-        same_heads = (pretrained.targets, pretrained.head_config) == (model.targets, model.head_config)
-        if same_heads and pretrained.require_predictor().prediction.first.in_features == backbone.width:
-            predictor.load_state_dict(pretrained.require_predictor().state_dict())
-    if unlabeled is None or not options.unlabeled_weight:
-        return Trainer(accelerator, objective, data, options, options.stages)
-    if not _has_fit_to_train(backbone):
-        raise NeptuneError(
-            "--unlabeled_weight trains the fit of tiny or small, and this run trains none. Leave it out."
-        )
-    pool = TrainingData(setup.map_stores(accelerator, [unlabeled], (), backbone), None, [], detector, backbone.cost, 0)
-    return Trainer(accelerator, WithUnlabeled(objective, pool, options.unlabeled_weight), data, options, options.stages)
+    model = _model(resolved, start, targets, detector)
+    data, event_weight = _data(resolved, model, data_sets)
+    _fit_scaling(model, start.pretrained, data, resolved)
+    objective = _objective(resolved, model, event_weight, unlabeled)
+    return Trainer(processes or Processes(resolved), objective, data, resolved, resolved.stages, _calibrate)
 
 
 def finetune(options: FinetuneOptions) -> Model:
     """Train, calibrate, write the checkpoint to `options.out`, and return the model."""
-    trainer = finetuner(options)
-    trainer.run(finish=_calibrate)
-    return trainer.objective.model
+    return setup.train(options, finetuner)

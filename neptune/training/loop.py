@@ -1,329 +1,279 @@
-"""The one training loop."""
+"""The one training loop: when steps are taken, validated and saved, and what becomes of a run that goes wrong."""
 
+import hashlib
 import json
 import math
 import shutil
-import signal
-import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import asdict, fields, replace
 from pathlib import Path
-from types import MappingProxyType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from accelerate import Accelerator
-from accelerate.utils import DistributedDataParallelKwargs, gather_object
-from torch import Tensor, nn
 
 from neptune.errors import NeptuneError, StoppedEarly
-from neptune.events.ragged import offsets_from_counts
-from neptune.events.random import EventRandom
 from neptune.memory import keep_freed_memory
-from neptune.models.checkpoint import WEIGHTS, write_checkpoint
-from neptune.models.model import as_tensors, autocast
+from neptune.models.batch import Batch
+from neptune.models.checkpoint import save_model, write_checkpoint
+from neptune.models.locating import WEIGHTS
+from neptune.models.model import Model
+from neptune.ops.sampling import triton_runs
 from neptune.outputs import output_folder
-from neptune.progress import note, progress
+from neptune.progress import progress
+from neptune.readers import ReadOptions
 from neptune.shifts.augment import AugmentConfig
-from neptune.training.config import Stage, TrainOptions
-from neptune.training.data import Draw, TrainingData
+from neptune.stopping import stopping_later
+from neptune.training.config import FREE_ON_RESUME, Stage, TrainOptions
+from neptune.training.data import TrainingData
+from neptune.training.loader import Loader
 from neptune.training.objectives import Objective
-from neptune.training.optimizers import build_optimizers
+from neptune.training.processes import Processes
 from neptune.training.schedule import Step, plan_steps
-from neptune.training.state import RunState
+from neptune.training.state import STEP_LOG, RunFolder, RunState
+from neptune.training.update import Outcome, Updater
+from neptune.training.watching import StepLog
 
-Batch = tuple[Draw, Mapping[str, np.ndarray]]
-
-FREE_ON_RESUME = ("out", "overwrite", "save_minutes", "max_minutes", "trackers", "compile", "micro_batch_tokens")
-_LOADER_THREADS = 4
-"""They build batches ahead of a GPU. On a CPU they would only take cores from the network."""
-
-
-def start_accelerator(options: TrainOptions) -> Accelerator:
-    from accelerate.tracking import get_available_trackers
-
-    installed = [str(tracker) for tracker in get_available_trackers()] if options.trackers else []
-    if missing := [name for name in options.trackers if name not in installed]:
-        raise NeptuneError(f"The tracker {missing[0]!r} is unknown to accelerate, or not installed: pip install it.")
-    return Accelerator(
-        cpu=not torch.cuda.is_available(),
-        mixed_precision="no",  # The loop applies autocast itself, in the same way as prediction.
-        log_with=options.trackers or None,
-        project_dir=f"{options.out.resolve()}.trackers",
-        kwargs_handlers=[DistributedDataParallelKwargs(broadcast_buffers=False)],
-    )
+MOST_SKIPPED_STEPS = 10
+"""So many steps in a row without a finite loss stop a run."""
+_RATE_AFTER_DIVERGING = 0.3
+_EVENTS_WORTH_COMPILING = 2_000_000
+_KNOWN_BY_CONTENT = ("data", "unlabeled", "pretrained", *(entry.name for entry in fields(ReadOptions)))
+"""Options that name and read files. A run that resumes compares what they gave, so that files may move."""
 
 
 class Trainer:
     def __init__(
         self,
-        accelerator: Accelerator,
+        processes: Processes,
         objective: Objective,
         data: TrainingData,
         options: TrainOptions,
         stages: Sequence[Stage] = (),
+        finish: Callable[["Trainer"], None] = lambda _: None,
     ) -> None:
-        """`options` have the preset's defaults filled in. Frozen weights must be frozen by now."""
-        self.accelerator, self.data, self.options = accelerator, data, options
+        """`options` have the preset's defaults filled in. `finish` is applied to each model before it is written."""
         keep_freed_memory()
-        self.stages = stages or [Stage()]
-        self.device = accelerator.device
-        self.objective = objective.to(self.device)
-        self.micro_tokens = options.micro_batch_tokens or (4096 if self.device.type == "cpu" else 65_536)
-        if options.compile:
-            objective.model.backbone.compile_layers()
-        self.parallel = accelerator.prepare(objective)
-        self.weights = [weight for weight in objective.parameters() if weight.requires_grad]
-        assert options.optimizer is not None
-        self.optimizers = build_optimizers(options.optimizer, self.weights, options.weight_decay)
-        self._dropouts = {
-            layer: layer.p for layer in objective.modules() if isinstance(layer, nn.modules.dropout._DropoutNd)
-        }
-
+        self.processes, self.data, self.options, self.stages, self._finish = processes, data, options, stages, finish
         self.settings = {name: value for name, value in asdict(options).items() if name not in FREE_ON_RESUME}
-        identity = self.settings | {"set of events": data.fingerprint + objective.fingerprint}
-        self.state = RunState(options.out, identity, objective, self.optimizers)
+        identity = {name: value for name, value in self.settings.items() if name not in _KNOWN_BY_CONTENT}
+        identity["set of events"] = hashlib.sha256((data.fingerprint + objective.fingerprint).encode()).hexdigest()
+        identity["pretrained model"] = objective.model.provenance.get("pretrained_weights")
+        objective.model.precision = options.precision
+        self.objective = objective.to(processes.device)
+        self.loader, self.updater = Loader(objective, data, options, processes), Updater(objective, options, processes)
+        self.folder, self.state = RunFolder(options.out), RunState(identity, objective, self.updater.optimizers)
+        on_gpu = processes.device.type == "cuda"
+        if on_gpu and objective.replays():
+            self.updater.shapes = self.loader.fix_shapes()
+        if options.compile or (options.compile is None and on_gpu and self._is_long() and triton_runs()):
+            objective.compile_layers()
 
-    def say(self, message: str) -> None:
-        if self.accelerator.is_main_process:
-            note(message)
-
-    def batches(self, draw: Draw, augment: AugmentConfig) -> list[Batch]:
-        """This process's share of a draw, in pieces that fit in memory."""
-        mine = self.data.share(draw, self.accelerator.process_index, self.accelerator.num_processes)
-        batches: list[Batch] = []
-        for piece in self.data.cut(mine, self.micro_tokens):
-            by_source = [
-                (part, self.objective.prepare(events, origin, EventRandom(part.ticket, self.options.seed, 1)))
-                for events, origin, part in self.data.load(piece, augment)
-            ]
-            joins = len(by_source) > 1 and self.objective.model.backbone.joins_inputs
-            batches += [_joined(by_source)] if joins else by_source
-        return batches
-
-    def step_batches(self, step: Step) -> list[Batch]:
-        augment = self.options.augment
-        if step.stage.module_dropout is not None:
-            augment = replace(augment, module_dropout=step.stage.module_dropout)
-        # A process with no event must still join the others' exchange of gradients: it runs one at no weight.
-        return self.batches(step.draw, augment) or [
-            (part[:0], self.objective.prepare(events, origin, EventRandom(part.ticket, 0)))
-            for events, origin, part in self.data.load(step.draw[:1], augment)
-        ]
-
-    def gradients(self, step: Step, batches: Sequence[Batch], stop: bool = False) -> tuple[dict[str, float], bool]:
-        """Leave the clipped gradient of the step's mean loss. Return its metrics, and whether any process must stop."""
-        self.objective.train()
-        self._set_dropout(step.stage)
-        self.objective.zero_grad()
-        seed = np.random.SeedSequence([self.options.seed, self.state.position.step, self.accelerator.process_index])
-        generator = (
-            torch.cuda.default_generators[self.device.index or 0]
-            if self.device.type == "cuda"
-            else torch.default_generator
+    def _is_long(self) -> bool:
+        first = next(self.steps())
+        events = (
+            self.options.steps * len(first.draw) if self.options.steps else self.options.epochs * self.data.epoch_size
         )
-        generator.manual_seed(int(seed.generate_state(1)[0]))
-        # Gradients are averaged over processes, whose shares of the events differ.
-        scale = self.accelerator.num_processes / len(step.draw)
-        tallies: dict[str, Tensor] = {}
-        losses = []
-        for index, (part, arrays) in enumerate(batches):
-            with self.accelerator.no_sync(self.parallel) if index < len(batches) - 1 else nullcontext():
-                # DistributedDataParallel would move a dict's tensors, and offsets must stay on the host.
-                batch = MappingProxyType(as_tensors(arrays, self.device))
-                with autocast(self.device, self.options.precision):
-                    per_event, metrics = self.parallel(batch, step.stage)
-                (per_event[: len(part)].sum() * scale).backward()
-            losses.append(per_event.detach()[: len(part)])
-            tallies = {name: tallies.get(name, 0) + sums * bool(len(part)) for name, sums in metrics.items()}
-        if step.stage.train == "uncertainty":
-            for name, weight in self.objective.named_parameters():
-                if ".uncertainty." not in name:
-                    weight.grad = None
-        norm = nn.utils.clip_grad_norm_(self.weights, self.options.clip, foreach=True)
-        tallies["stop"] = torch.stack([norm.new_tensor(float(stop)), norm])
-        *totals, (stops, norms) = self.accelerator.reduce(torch.stack(list(tallies.values())), "sum").tolist()
-        if not math.isfinite(norms + sum(total for total, _ in totals)):
-            raise self._not_finite(step, batches, losses)
-        return {name: total / count for name, (total, count) in zip(tallies, totals, strict=False) if count}, stops > 0
+        return events > _EVENTS_WORTH_COMPILING
 
-    def _set_dropout(self, stage: Stage) -> None:
-        predictor = self.objective.model.predictor
-        in_head = set(predictor.modules()) if predictor and stage.head_dropout is not None else set()
-        in_backbone = set(self.objective.model.backbone.modules()) if stage.dropout is not None else set()
-        for layer, rate in self._dropouts.items():
-            layer.p = (
-                stage.head_dropout if layer in in_head else stage.dropout if layer in in_backbone else rate
-            ) or 0.0
+    def steps(self) -> Iterator[Step]:
+        """The steps that are left."""
+        return plan_steps(self.data, self.options, self.stages, replace(self.state.position))
 
-    def _not_finite(self, step: Step, batches: Sequence[Batch], losses: Sequence[Tensor]) -> NeptuneError:
-        culprits = [
-            event
-            for (part, _), loss in zip(batches, losses, strict=True)
-            for event in self.data.event_ids(part[~loss.isfinite().cpu().numpy()])
-        ]
-        culprits = sorted(gather_object(culprits) or self.data.event_ids(step.draw))
-        self._save()
-        return NeptuneError(
-            f"The loss or its gradient is not finite at step {self.state.position.step + 1}, on the events with ids "
-            f"{', '.join(map(str, culprits[:50]))}{', ...' * (len(culprits) > 50)}. The last good state is in "
-            f"{self.state.path.parent}. Check those events' hits and labels, or lower --learning_rate."
-        )
-
-    def apply(self, step: Step, metrics: Mapping[str, float]) -> None:
-        for optimizer in self.optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = step.learning_rate
-            optimizer.step()
-        self.objective.after_step(metrics)
-        position = self.state.position
-        position.step, position.epoch, position.batch = position.step + 1, step.epoch, step.batch
-        position.events = step.events
-        if "loss" in metrics:
-            position.loss_sum, position.loss_steps = position.loss_sum + metrics["loss"], position.loss_steps + 1
-
-    def held_out(self, limit: int, augment: AugmentConfig, work: Callable[[dict[str, Tensor]], Any]) -> list[Any]:
+    def held_out[T](self, limit: int, augment: AugmentConfig, work: Callable[[Batch], T]) -> list[T]:
         """Apply `work` to batches of validation events, augmented alike every time. Every process gets all results."""
         self.objective.eval()
         results = []
-        with torch.no_grad(), autocast(self.device, self.options.precision):
-            for draw in self.data.cut(
-                self.data.validation[:limit], 4 * self.micro_tokens * self.accelerator.num_processes
-            ):
-                results += [work(as_tensors(arrays, self.device)) for _, arrays in self.batches(draw, augment)]
-        return gather_object(results)
+        with self.objective.model.answering():
+            for draw in self.data.cut(self.data.validation[:limit], 4 * self.loader.tokens * self.processes.count):
+                results += [work(batch.to(self.processes.device)) for batch in self.loader.batches(draw, augment)]
+        return self.processes.gather(results)
 
-    def validate(self, step: Step) -> None:
-        def tallies(batch: dict[str, Tensor]) -> dict[str, list[float]]:
-            metrics = self.objective(batch, step.stage).metrics
+    def measure(self) -> dict[str, float]:
+        """The objective's metrics on the validation events."""
+
+        def tallies(batch: Batch) -> dict[str, list[float]]:
+            metrics = self.objective(self.objective.arrange(batch)).metrics
             return dict(zip(metrics, torch.stack(list(metrics.values())).tolist(), strict=True))
 
         results = self.held_out(self.options.validation_events, self.options.augment, tallies)
-        sums = {name: np.sum([result[name] for result in results], axis=0) for name in results[0]}
-        metrics = self.objective.summarize(
-            {name: float(total / count) for name, (total, count) in sums.items() if count}
-        )
-        position = self.state.position
+        sums = {name: np.sum([result[name] for result in results], axis=0) for name in results[0]} if results else {}
+        return self.objective.summarize({name: float(total / count) for name, (total, count) in sums.items() if count})
+
+    def validate(self) -> None:
+        metrics, position = self.measure(), self.state.position
         loss = metrics.get("loss", math.inf)
-        if position.best_loss is None or loss <= position.best_loss or math.isnan(position.best_loss):
-            position.best_loss, position.best_step = loss, position.step
-            self.state.best = {name: weight.cpu().clone() for name, weight in self.objective.model.state_dict().items()}
+        if loss <= (math.inf if position.best_loss is None else position.best_loss) and position.loss_steps:
+            position.best_loss = loss
+            self.state.keep_as_best()
         record = {
             "step": position.step,
             "epoch": position.events / self.data.epoch_size,
-            "learning_rate": step.learning_rate,
+            "learning_rate": position.learning_rate,
             "train_loss": position.loss_sum / max(position.loss_steps, 1),
             **{f"validation_{name}": value for name, value in metrics.items()},
         }
         position.history.append(record)
         position.loss_sum, position.loss_steps = 0.0, 0
-        self.accelerator.log(record, step=position.step)
-        baseline = (
-            f" (best constant guess {metrics['constant_guess_loss']:.4f})" if "constant_guess_loss" in metrics else ""
+        self.processes.accelerator.log(record, step=position.step)
+        constant = metrics.get("constant_guess_loss")
+        self.processes.say(
+            f"epoch {record['epoch']:.2f}: training loss {record['train_loss']:.4f}, held-out loss {loss:.4f}"
+            + ("" if constant is None else f" (best constant guess {constant:.4f})")
         )
-        self.say(
-            f"epoch {record['epoch']:.2f}: training loss {record['train_loss']:.4f}, held-out loss {loss:.4f}{baseline}"
-        )
 
-    def _save(self) -> None:
-        if self.accelerator.is_main_process:
-            self.state.save()
-        self.accelerator.wait_for_everyone()
-
-    def loaded(self, steps: Iterable[Step]) -> Iterator[tuple[Step, list[Batch]]]:
-        if self.device.type == "cpu":
-            yield from ((step, self.step_batches(step)) for step in steps)
-            return
-        with ThreadPoolExecutor(_LOADER_THREADS) as pool:
-            ahead: deque[tuple[Step, Future[list[Batch]]]] = deque()
-            for step in steps:
-                ahead.append((step, pool.submit(self.step_batches, step)))
-                if len(ahead) > 2 * _LOADER_THREADS:
-                    ready, batches = ahead.popleft()
-                    yield ready, batches.result()
-            yield from ((ready, batches.result()) for ready, batches in ahead)
-
-    def run(self, finish: Callable[["Trainer"], None] | None = None) -> None:
-        """Train, and write the best model to `out` and the last to `out/last`. `finish` is applied to each first."""
-        options, state = self.options, self.state
-        if state.resume(options.overwrite):
-            self.say(f"Resuming from step {state.position.step:,}.")
-        self.accelerator.init_trackers("neptune", {name: str(value) for name, value in self.settings.items()})
-        validations = min(max(round(options.epochs), 4), 20) if options.steps is None else 5
-        started = saved = time.monotonic()
-        total = options.steps or math.ceil(options.epochs * self.data.epoch_size)
-        shown = state.position.step if options.steps else state.position.events
-        step = None
-        with (
-            _stop_requests() as stop_requested,
-            progress("Training", total, completed=shown, visible=self.accelerator.is_main_process) as advance,
+    def settle(self, outcomes: Sequence[Outcome], log: StepLog) -> bool:
+        """Wait for steps to end, and count them. Return whether any process was asked to stop."""
+        position, stop = self.state.position, False
+        for (step, _, losses), (total, count, norm, taken, stops) in zip(
+            outcomes, torch.stack([outcome.figures for outcome in outcomes]).tolist(), strict=True
         ):
-            for step, batches in self.loaded(plan_steps(self.data, options, self.stages, replace(state.position))):
-                out_of_time = options.max_minutes is not None and time.monotonic() - started > 60 * options.max_minutes
-                metrics, stop = self.gradients(step, batches, stop_requested.is_set() or out_of_time)
-                self.apply(step, metrics)
-                due = int(step.done * validations) > int(shown / total * validations)
-                advance(round(step.done * total) - shown)
-                shown = round(step.done * total)
-                if due:
-                    self.validate(step)
-                if stop and step.done < 1:
-                    self._save()
-                    raise StoppedEarly(
-                        f"Stopped at step {state.position.step:,}, {step.done:.0%} of the way, and saved in "
-                        f"{state.path.parent}. Run the same command to go on."
-                    )
-                if self.accelerator.is_main_process and (due or time.monotonic() - saved > 60 * options.save_minutes):
-                    state.save()
-                    saved = time.monotonic()
-        if (step is not None and state.position.loss_steps) or not state.best:
-            assert step is not None
-            self.validate(step)
-        self._publish(finish)
+            position.step, position.epoch, position.batch = position.step + 1, step.epoch, step.batch
+            position.events, position.skipped, stop = (
+                step.events,
+                0 if taken else position.skipped + 1,
+                stop or stops > 0,
+            )
+            position.learning_rate = step.learning_rate
+            if taken:
+                position.loss_sum, position.loss_steps = (
+                    position.loss_sum + total / (count or 1),
+                    position.loss_steps + 1,
+                )
+                log.count(total / (count or 1), norm, len(step.draw))
+                continue
+            ids = sorted(self.processes.gather([i for ids, loss in losses for i in _not_finite(ids, loss)]))
+            log.write({"step": position.step, "skipped": True, "event_ids": ids})
+            culprits = f" on the events with ids {', '.join(map(str, ids[:10]))}{', ...' * (len(ids) > 10)}" * bool(ids)
+            self.processes.say(f"Step {position.step:,} is skipped: its loss or gradient is not finite{culprits}.")
+            if position.skipped >= MOST_SKIPPED_STEPS:
+                self._diverged()
+        return stop
 
-    def _publish(self, finish: Callable[["Trainer"], None] | None) -> None:
-        model, position, main = self.objective.model, self.state.position, self.accelerator.is_main_process
+    def _diverged(self) -> NoReturn:
+        reached = self.state.position.step
+        self.state.go_back(_RATE_AFTER_DIVERGING)
+        self.save()
+        kept, position = "", self.state.position
+        if position.best_loss is not None:
+            self._finish(self)
+            self.processes.on_first(lambda: save_model(self.objective.model, self.folder.best, overwrite=True))
+            kept = f" The best model so far is in {self.folder.best}."
+        raise NeptuneError(
+            f"The loss is no longer finite at step {reached:,}. Run the same command to go on from step "
+            f"{position.step:,} at {position.rate_factor:.2g} of the learning rate, or add a lower --learning_rate. If "
+            f"the same events are named each time, check their hits and labels.{kept}"
+        )
+
+    def save(self) -> None:
+        self.processes.on_first(lambda: self.state.save(self.folder.state))
+
+    def _save_if_possible(self) -> None:
+        try:
+            if self.processes.rank == 0:
+                self.state.save(self.folder.state)
+        except (NeptuneError, OSError) as error:
+            self.processes.say(f"The state could not be saved, and training goes on: {error}")
+
+    def _resume(self) -> None:
+        if len(set(self.processes.gather([json.dumps(self.state.identity)]))) > 1:
+            raise NeptuneError("The processes have different events or options. Give every node the same files.")
+        if saved := self.processes.on_first(lambda: self.state.read(self.folder.state, self.options.overwrite)):
+            self.state.restore(*saved)
+            self.processes.say(f"Resuming from step {self.state.position.step:,}.")
+        self.processes.on_first(self.folder.create)
+
+    def _train(self) -> None:
+        options, position = self.options, self.state.position
+        validations = min(max(round(options.epochs), 4), 20) if options.steps is None else 5
+        total = options.steps or math.ceil(options.epochs * self.data.epoch_size)
+        shown = position.step if options.steps else position.events
+        log, started = StepLog(self.folder.log, self.processes, position.step), time.monotonic()
+        saved = started
+        pending: list[Outcome] = []
+        with (
+            stopping_later() as requested,
+            closing(self.loader.ahead(self.steps())) as loaded,  # type: ignore[type-var]
+            progress("Training", total, completed=shown, visible=self.processes.rank == 0) as advance,
+        ):
+            for step, batches in log.timed(loaded):
+                out_of_time = options.max_minutes is not None and time.monotonic() - started > 60 * options.max_minutes
+                pending.append(self.updater(step, batches, requested.is_set() or out_of_time))
+                done = round(step.done * total)
+                due = done * validations // total > shown * validations // total
+                logged = due or (position.step + len(pending)) % options.log_steps == 0
+                advance(done - shown)
+                shown = done
+                if self.processes.device.type == "cuda" and not logged:
+                    continue  # Looking at a GPU's step would leave it idle until the next has been launched.
+                stop, pending = self.settle(pending, log), []
+                if logged:
+                    log.summarize(position.step, step.learning_rate)
+                if due:
+                    self.validate()
+                if due or time.monotonic() - saved > 60 * options.save_minutes:
+                    self._save_if_possible()
+                    saved = time.monotonic()
+                if stop or (step.done == 1 and any(self.processes.gather([requested.is_set()]))):
+                    self.save()
+                    raise StoppedEarly(
+                        f"Stopped at step {position.step:,}, {step.done:.0%} of the way, and saved in "
+                        f"{self.folder.path}. Run the same command to go on."
+                    )
+        # A stage that takes the first data set alone can find nothing in the run's last draw.
+        if pending:
+            self.settle(pending, log)
+        if position.loss_steps:
+            self.validate()
+
+    def run(self) -> Model:
+        """Train, and write the best model to `out` and the last to `out/last`."""
+        self._resume()
+        self.processes.accelerator.init_trackers("neptune", {name: str(x) for name, x in self.settings.items()})
+        self._train()
+        if self.state.position.best_loss is None:
+            self._diverged()
+        self._publish()
+        for tracker in self.processes.accelerator.trackers:
+            tracker.finish()
+        return self.objective.model.eval()
+
+    def _publish(self) -> None:
+        model, position = self.objective.model, self.state.position
         model.provenance |= {"settings": _without_folders(self.settings), "training_events": self.data.epoch_size}
-        records = {record["step"]: record for record in position.history}
-        with output_folder(self.options.out, self.options.overwrite, marker=WEIGHTS) if main else nullcontext() as out:
-            for name, step in (("last", position.step), (".", position.best_step)):
-                if step != position.step:
-                    model.load_state_dict(self.state.best)
-                if finish is not None and (name == "last" or step != position.step):
-                    finish(self)
-                model.provenance["result"] = records[step]
-                if out is not None:
+        model.provenance["trained_on"] = list(dict.fromkeys(s.store.whole().fingerprint for s in self.data.sources))
+        records, best = {record["step"]: record for record in position.history}, position.best_at[0]
+        versions = {}
+        for name, step in (("last", position.step), (".", best)):
+            if step != position.step:
+                self.objective.load_state_dict(self.state.best)
+            if name == "last" or step != position.step:
+                self._finish(self)
+            versions[name] = records.get(step, {}), {key: x.clone() for key, x in model.state_dict().items()}
+
+        def write() -> None:
+            with output_folder(self.options.out, self.options.overwrite, marker=WEIGHTS) as out:
+                for name, (model.provenance["result"], weights) in versions.items():
+                    model.load_state_dict(weights)
                     (out / name).mkdir(exist_ok=True)
                     write_checkpoint(model, out / name)
-            if out is not None:
                 (out / "log.jsonl").write_text("".join(f"{json.dumps(record)}\n" for record in position.history))
-        if main:
-            shutil.rmtree(self.state.path.parent, ignore_errors=True)
-        self.say(f"Wrote {self.options.out}, from step {position.best_step:,} of {position.step:,}.")
-        model.eval()
-        self.accelerator.wait_for_everyone()
-        for tracker in self.accelerator.trackers:
-            tracker.finish()
+                shutil.copy(self.folder.log, out / STEP_LOG)
+            self.folder.remove()
+
+        with stopping_later():
+            self.processes.on_first(write)
+        model.provenance["result"] = records[best]
+        self.processes.say(f"Wrote {self.options.out}, from step {best:,} of {position.step:,}.")
 
 
-def _joined(batches: Sequence[Batch]) -> Batch:
-    """One pass for several data sets. A pass for each would be mostly overhead."""
-    draws, parts = zip(*batches, strict=True)
-    arrays = {
-        name: offsets_from_counts(np.concatenate([np.diff(part[name]) for part in parts]))
-        if name.endswith("offsets")
-        else np.concatenate([part[name] for part in parts])
-        for name in parts[0]
-    }
-    return Draw(np.concatenate([d.index for d in draws]), np.concatenate([d.ticket for d in draws])), arrays
+def _not_finite(ids: torch.Tensor, losses: torch.Tensor) -> list[int]:
+    return ids[~losses[: len(ids)].isfinite().cpu()].tolist()
 
 
-def _without_folders(settings: Mapping[str, Any]) -> dict[str, Any]:
+def _without_folders(settings: dict[str, Any]) -> dict[str, Any]:
     """Checkpoints get published, and should not show how their author's disks are laid out."""
 
     def bare(value: Any) -> Any:
@@ -332,24 +282,3 @@ def _without_folders(settings: Mapping[str, Any]) -> dict[str, Any]:
         return Path(value).name if isinstance(value, str | Path) and Path(value).is_absolute() else value
 
     return {name: bare(value) for name, value in settings.items()}
-
-
-@contextmanager
-def _stop_requests() -> Iterator[threading.Event]:
-    """Turn Slurm's warning, a polite kill and Ctrl-C into a flag. A second Ctrl-C stops at once."""
-    requested = threading.Event()
-    names = ("SIGUSR1", "SIGTERM", "SIGINT") if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.getsignal(number) for number in signal.Signals if number.name in names}
-
-    def request(number: int, _: object) -> None:
-        requested.set()
-        if number == signal.SIGINT:
-            signal.signal(number, previous[signal.SIGINT])
-
-    for number in previous:
-        signal.signal(number, request)
-    try:
-        yield requested
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

@@ -2,16 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 
-from neptune.errors import NeptuneError
 from neptune.models.model import Model
-from neptune.models.presets import find_preset
-from neptune.models.transformer import PointTransformer
+from neptune.progress import note
 from neptune.training import setup
-from neptune.training.config import TrainOptions
+from neptune.training.config import MaskConfig, TrainOptions
 from neptune.training.data import TrainingData
-from neptune.training.holdout import HeldOutPoints
-from neptune.training.loop import Trainer, start_accelerator
-from neptune.training.masking import MaskConfig, MaskedPoints
+from neptune.training.loop import Trainer
+from neptune.training.objectives import HeldOutHits, MaskedCoordinates, find_objective
+from neptune.training.processes import Processes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,34 +17,28 @@ class PretrainOptions(TrainOptions):
     mask: MaskConfig = field(default_factory=MaskConfig)
 
 
-def pretrainer(options: PretrainOptions) -> Trainer:
+def pretrainer(options: PretrainOptions, processes: Processes | None = None) -> Trainer:
     """Everything up to the first step. No label is read."""
-    preset = find_preset(options.preset or setup.DEFAULT_PRESET)
-    if preset.backbone != "transformer":
-        raise NeptuneError(f"The preset {options.preset} has no tokens to mask. Pretrain tiny, small or paper.")
-    options = setup.with_preset_defaults(options, preset)
-    accelerator = start_accelerator(options)
-    stores = setup.open_stores(options)
-    detector = setup.model_detector(stores)
-    backbone = setup.new_backbone(preset, options, detector)
-    assert isinstance(backbone, PointTransformer)
-    fits = backbone.config.fit_steps > 0
-    mask = replace(options.mask, kind=options.mask.kind or ("points" if fits else "temporal"))
-    if mask.kind == "points" and not fits:
-        raise NeptuneError("mask.kind points trains the network's fit, and this one has none. Choose another kind.")
-    backbone.set_readout(averaged=mask.kind != "points")
-    sources = setup.map_stores(accelerator, stores, (), backbone)
-    data = TrainingData(sources, None, options.data_weights, detector, backbone.cost, options.seed)
-    backbone.fit_scaling(setup.scaling_sample(data, options)[0][0])
-    model = Model(backbone, detector)
-    model.provenance = {"command": "pretrain", "preset": options.preset or setup.DEFAULT_PRESET}
-    ratio = () if mask.ratio is None else (mask.ratio,)
-    objective = HeldOutPoints(model, *ratio) if mask.kind == "points" else MaskedPoints(model, str(mask.kind), *ratio)
-    return Trainer(accelerator, objective, data, replace(options, mask=mask))
+    start = setup.Start.of(options, None)
+    options, data_sets = start.resolve(options), setup.open_data_sets(options)
+    model = Model(*start.backbone(options, setup.model_detector(data_sets)))
+    model.preset, model.provenance = start.preset_name, start.provenance("pretrain")
+    kind = options.mask.kind or ("temporal" if model.backbone.cherenkov_delay is None else "points")
+    options = replace(options, mask=replace(options.mask, kind=kind))
+    built_in = HeldOutHits if kind == "points" else MaskedCoordinates
+    objective = (find_objective(options.objective) if options.objective else built_in)(model, options)
+    sources = setup.map_stores(data_sets, (), model.backbone)
+    data = TrainingData(sources, model, options.augment, options.seed, options.data_weights)
+    model.backbone.fit_scaling(setup.as_one(setup.scaling_sample(data, options)))
+    return Trainer(processes or Processes(options), objective, data, options)
 
 
 def pretrain(options: PretrainOptions) -> Model:
     """Train, write the checkpoint to `options.out`, and return the encoder."""
-    trainer = pretrainer(options)
-    trainer.run()
-    return trainer.objective.model
+    model = setup.train(options, pretrainer)
+    if setup.learnt_nothing(model):
+        note(
+            "Warning: this pretraining has learnt nothing. On held-out events it never beat the best constant guess. "
+            "Give it more events or --epochs before you finetune it."
+        )
+    return model

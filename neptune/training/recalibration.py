@@ -1,32 +1,34 @@
 """Fitting a model's 68% intervals to labelled events that it was not trained on."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import copy
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
 
 from neptune.errors import NeptuneError
 from neptune.events import Events
-from neptune.models.calibration import MIN_EVENTS
+from neptune.models.batch import Batch
 from neptune.models.frame import require_origin
-from neptune.models.model import Model, as_tensors, autocast
-from neptune.models.predictor import Answer
-from neptune.training.objectives import labelled_batch
+from neptune.models.heads.calibration import MIN_EVENTS
+from neptune.models.heads.predictor import Answer
+from neptune.models.model import Model
+from neptune.training.objectives.supervised import labelled_batch
 
 
-def observe(model: Model, batch: Mapping[str, Tensor]) -> list[Tensor]:
+def observe(model: Model, batch: Batch) -> list[Tensor]:
     """What calibration needs of one batch, on the CPU: the events' conditions, each truth, and each answer."""
     truths = [batch[f"truth_{index}"] for index in range(len(model.targets))]
-    answers = [part for answer in model(batch) for part in answer]
-    return [tensor.cpu() for tensor in (batch["event_conditions"], *truths, *answers)]
+    answers = [part for answer in model(batch.arrays()) for part in answer]
+    return [tensor.cpu() for tensor in (batch["conditions"], *truths, *answers)]
 
 
 def fit_intervals(model: Model, observations: Sequence[list[Tensor]]) -> None:
     conditions, *rest = (torch.cat(parts) for parts in zip(*observations, strict=True))
     truths, parts = rest[: len(model.targets)], rest[len(model.targets) :]
-    device = model.device
-    model.require_predictor().cpu().calibrate(list(map(Answer, parts[::2], parts[1::2])), truths, conditions)
-    model.to(device)
+    predictor = copy.deepcopy(model.require_predictor()).cpu()
+    predictor.calibrate(list(map(Answer, parts[::2], parts[1::2])), truths, conditions)
+    model.require_predictor().calibrations.load_state_dict(predictor.calibrations.state_dict())
 
 
 @torch.no_grad()
@@ -39,9 +41,8 @@ def recalibrate(model: Model, chunks: Iterable[Events], name: str = "The events"
     for chunk in chunks:
         origin = require_origin(model.detector, chunk.detector)
         for _, events in model.batches(chunk):
-            arrays = labelled_batch(model, events, origin)
-            with autocast(model.device, model.precision):
-                observations.append(observe(model, as_tensors(arrays, model.device)))
+            with model.answering():
+                observations.append(observe(model, labelled_batch(model, events, origin).to(model.device)))
     for index in calibrated:
         labelled = sum(int(batch[1 + index].isfinite().all(1).sum()) for batch in observations)
         if labelled < MIN_EVENTS:

@@ -47,6 +47,7 @@ def _draws(data: TrainingData, order: Order, start: int, options: TrainOptions) 
 
 def plan_steps(data: TrainingData, options: TrainOptions, stages: Sequence[Stage], start: Position) -> Iterator[Step]:
     assert options.learning_rate is not None
+    stages = stages or [Stage()]
     stage_ends = np.cumsum([stage.share for stage in stages]) / sum(stage.share for stage in stages)
     steps, epoch, first_batch, events = start.step, start.epoch, start.batch, start.events
 
@@ -60,11 +61,11 @@ def plan_steps(data: TrainingData, options: TrainOptions, stages: Sequence[Stage
                 return
             stage = stages[min(int(np.searchsorted(stage_ends, before, "right")), len(stages) - 1)]
             events += len(part)
-            if stage.first_data_only and not len(part := part[data.source_of(part) == 0]):
+            if stage.first_data_only and not len(part := part[data.data_set_of(part) == 0]):
                 continue
             steps += 1
             middle = (before + share_done()) / 2
             cosine = (1 + math.cos(math.pi * middle)) / 2 * (min(1, middle / options.warmup) if options.warmup else 1)
             rate = stage.learning_rate or options.learning_rate * cosine
-            yield Step(part, stage, rate, epoch, batch + 1, events, share_done())
+            yield Step(part, stage, rate * start.rate_factor, epoch, batch + 1, events, share_done())
         epoch, first_batch = epoch + 1, 0

@@ -9,7 +9,7 @@ import pytest
 import neptune
 from neptune.evaluation.metrics import evaluate
 from neptune.events import Events
-from neptune.models.checkpoint import shipped_models
+from neptune.models.locating import shipped_models
 from neptune.shifts.noise import add_noise
 from neptune.simulation import SimulationConfig, simulate
 

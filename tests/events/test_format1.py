@@ -64,9 +64,15 @@ def test_a_model_gives_its_predictions(released, model, cli, tmp_path):
     found, expected = map(pq.read_table, (tmp_path / "found.parquet", released / f"answers/{model}.parquet"))
     numbers = [field.name for field in expected.schema if field.type == "double"]
     assert found.select(expected.drop_columns(numbers).column_names) == expected.drop_columns(numbers)
-    assert degrees_between(found, expected).max() < 0.05
+    # For hits in one plane, the stored answers hold rounding that the released code magnified: by itself it moves
+    # them by 0.26° from one batch size to another. Those must agree to a twentieth of their error.
+    events = neptune.read_events(released / "store")
+    thickness = np.array([np.linalg.eigvalsh(np.cov(event.x, event.y))[0] for event in events])
+    firm = (thickness > 1) | (model != "expanded")
+    allowed = np.where(firm, 0.05, np.degrees(expected["angular_error_68"]) / 20)
+    assert firm.mean() > 0.8 and (degrees_between(found, expected) < allowed).all()
     for name in set(numbers) - {"azimuth"}:
-        np.testing.assert_allclose(found[name], expected[name], rtol=5e-3, atol=2e-3, err_msg=name)
+        np.testing.assert_allclose(found[name].filter(firm), expected[name].filter(firm), 5e-3, 2e-3, err_msg=name)
 
 
 def test_tables_still_fit_tracks(released, cli, tmp_path):

@@ -7,9 +7,9 @@ from scipy import optimize, stats
 from neptune.errors import NeptuneError
 from neptune.events.frames import angle_between
 from neptune.models.backbone import Encoding
-from neptune.models.calibration import Calibration
 from neptune.models.heads import build_head
-from neptune.models.predictor import HeadConfig, Predictor
+from neptune.models.heads.calibration import Calibration
+from neptune.models.heads.predictor import HeadConfig, Predictor
 from neptune.models.tasks import TASKS, Target
 
 UP = torch.tensor([[0.0, 0.0, 1.0]])

@@ -73,15 +73,13 @@ def assert_same(results, expected):
         np.testing.assert_array_equal(result, answer, err_msg=name, strict=True)
 
 
-@pytest.fixture(
-    params=["interpreted"] if INTERPRETED else ["numba", "cuda"] if torch.cuda.is_available() else ["numba"]
-)
+@pytest.fixture(params=["interpreted"] if INTERPRETED else ["numba", "numpy", *["cuda"] * torch.cuda.is_available()])
 def check(request):
     """Compare one back end with brute force."""
 
     def run(points, offsets, max_tokens, k, group_small=True):
         tensor = torch.from_numpy(points).to("cuda" if request.param == "cuda" else "cpu")
-        backend = "triton" if INTERPRETED else "auto"
+        backend = {"interpreted": "triton", "numpy": "numpy"}.get(request.param, "auto")
         results = sample_and_assign(tensor, torch.from_numpy(offsets), max_tokens, k, backend, group_small=group_small)
         assert all(result.device == tensor.device for result in results)
         assert_same(results, brute_force(points, offsets, max_tokens, k, group_small))

@@ -1,58 +1,32 @@
 import json
 import os
-import signal
 import socket
 import subprocess
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import torch
 from one_step import one_step
+from runs import weights, with_labels
 from safetensors.torch import load_file
 
 import neptune
-from neptune.errors import NeptuneError, StoppedEarly
+from neptune.errors import NeptuneError
 from neptune.events import write_store
 from neptune.events.frames import angle_between
-from neptune.events.mapped import MappedEvents
-from neptune.events.selection import split_of
-from neptune.models import heads, presets
-from neptune.models.backbone import Backbone, Encoding
+from neptune.events.splits import split_of
+from neptune.models import presets
 from neptune.models.tasks import Target
 from neptune.shifts.augment import AugmentConfig
 from neptune.shifts.noise import add_noise
-from neptune.training import state
-from neptune.training.config import Stage
-from neptune.training.finetuning import FinetuneOptions, finetune, finetuner
-from neptune.training.loop import Trainer
-from neptune.training.masking import MaskConfig
+from neptune.training.config import MaskConfig, Stage
+from neptune.training.finetuning import finetune, finetuner
 from neptune.training.pretraining import PretrainOptions, pretrain, pretrainer
-from neptune.training.schedule import plan_steps
 from toy import toy_events
 from untrained import SMALL_PAPER, numbers
-
-
-@pytest.fixture(scope="module")
-def events():
-    return toy_events(400)
-
-
-@pytest.fixture(scope="module")
-def store(events, tmp_path_factory):
-    return write_store(tmp_path_factory.mktemp("toy") / "store", [events], {})
-
-
-@pytest.fixture
-def options(store, tmp_path):
-    def make(out="model", **changes):
-        defaults = {"data": [str(store.path)], "task": "direction", "preset": "tiny", "steps": 6, "batch_events": 8}
-        return FinetuneOptions(out=tmp_path / out, **(defaults | changes))
-
-    return make
 
 
 @pytest.fixture(scope="module")
@@ -62,31 +36,8 @@ def encoder(store, tmp_path_factory):
     return out
 
 
-def with_labels(events, **columns):
-    labels = {name: events.labels[name] for name in events.labels.column_names}
-    return replace(events, labels=pa.table(labels | {k: pa.array(v, from_pandas=True) for k, v in columns.items()}))
-
-
 def steps_of(trainer):
-    return list(plan_steps(trainer.data, trainer.options, trainer.stages, trainer.state.position))
-
-
-def weights(folder):
-    return load_file(folder / "model.safetensors")
-
-
-def test_mapped_events_equal_the_stores(events, store):
-    mapped = MappedEvents(store.select(np.arange(0, 400, 2)), ("energy",)).take(np.array([7, 0, 199, 7]))
-    expected = events[[14, 0, 398, 14]]
-    for name in ("offsets", "x", "t", "charge", "sensor", "event_id", "time_offset"):
-        np.testing.assert_array_equal(getattr(mapped, name), getattr(expected, name))
-    np.testing.assert_array_equal(mapped.label("energy"), expected.label("energy"))
-
-
-def test_an_overwritten_store_is_not_read_from_the_cache(events, tmp_path):
-    for part in (events[:5], events[5:10]):
-        mapped = MappedEvents(write_store(tmp_path / "store", [part], {}, overwrite=True))
-        np.testing.assert_array_equal(mapped.take(np.arange(5)).t, part.t)
+    return list(trainer.steps())
 
 
 def test_a_checkpoint_names_no_folder(encoder, store):
@@ -116,7 +67,7 @@ def test_every_weight_gets_a_gradient(options, store, tmp_path, preset):
     masked = pretrainer(PretrainOptions(data=[str(store.path)], out=tmp_path / "encoder", **settings))
     for trainer in (masked, finetuner(options(task="cascade", **settings))):
         for step in steps_of(trainer):
-            trainer.apply(step, trainer.gradients(step, trainer.step_batches(step))[0])
+            trainer.updater(step, trainer.loader.step_batches(step))
         assert [name for name, weight in trainer.objective.named_parameters() if not weight.grad.any()] == []
 
 
@@ -163,66 +114,6 @@ def test_two_processes_and_accumulation_give_the_gradients_of_one(store, tmp_pat
     assert losses["two"] == pytest.approx(losses["one"], rel=0.01)
 
 
-@pytest.mark.parametrize("how", ["signal", "crash", "crash while saving"])
-def test_a_stopped_run_resumes_to_the_same_weights(options, monkeypatch, how):
-    settings = {"steps": 12, "batch_events": 64, "save_minutes": 0, "task": "cascade", "backbone": {"dropout": 0.1}}
-    settings |= {"adaptive_label_weights": True}
-    finetune(unbroken := options("unbroken", **settings))
-    broken = options("broken", **settings)
-    apply, save_file = Trainer.apply, state.save_file
-
-    def interrupted_apply(trainer, *arguments):
-        apply(trainer, *arguments)
-        if trainer.state.position.step == 8:
-            if how == "crash":
-                raise MemoryError
-            if how == "signal":
-                os.kill(os.getpid(), signal.SIGUSR1)
-
-    def interrupted_save(tensors, path, metadata):
-        if how == "crash while saving" and json.loads(metadata["position"])["step"] == 8:
-            path.write_bytes(b"half")
-            raise MemoryError
-        save_file(tensors, path, metadata)
-
-    with monkeypatch.context() as patch, pytest.raises(StoppedEarly if how == "signal" else MemoryError):
-        patch.setattr(Trainer, "apply", interrupted_apply)
-        patch.setattr(state, "save_file", interrupted_save)
-        finetune(broken)
-    assert not broken.out.exists()
-    with pytest.raises(NeptuneError, match="has not finished"):
-        neptune.load_model(broken.out)
-    with pytest.raises(NeptuneError, match="another seed"):
-        finetune(replace(broken, seed=5))
-
-    taken = []
-    monkeypatch.setattr(Trainer, "apply", lambda *arguments: taken.append(apply(*arguments)))
-    finetune(broken)
-    assert len(taken) == (3 if how == "signal" else 5)
-    for folder in (".", "last"):
-        torch.testing.assert_close(weights(broken.out / folder), weights(unbroken.out / folder), atol=0, rtol=0)
-    assert (broken.out / "log.jsonl").read_text() == (unbroken.out / "log.jsonl").read_text()
-    assert not state.unfinished_folder(broken.out).exists()
-
-
-def test_the_wall_time_limit_saves_and_exits_with_its_own_status(store, tmp_path, cli):
-    with pytest.raises(SystemExit) as stop:
-        cli("pretrain", "--data", store.path, "--preset", "tiny", "--max_minutes", 0, "--out", tmp_path / "encoder")
-    assert stop.value.code == 75
-    assert (tmp_path / "encoder.unfinished/state.safetensors").exists()
-
-
-def test_a_non_finite_loss_names_the_event_and_keeps_a_good_state(options, events, tmp_path):
-    culprit = int(np.flatnonzero(split_of(events.event_id) == "train")[5])
-    poisoned = replace(events, x=np.where(events.event_index == culprit, np.float32(3e38), events.x))
-    data = write_store(tmp_path / "poisoned", [poisoned], {})
-    with pytest.raises(NeptuneError, match=rf"not finite at step \d+, on the events with ids {culprit}\."):
-        finetune(options(data=[str(data.path)], steps=50))
-    assert all(
-        tensor.isfinite().all() for tensor in load_file(tmp_path / "model.unfinished/state.safetensors").values()
-    )
-
-
 def test_the_best_model_is_kept_beside_the_last(options):
     chosen = options(steps=10, stages=[Stage(learning_rate=1e-3), Stage(learning_rate=0.1)])
     finetune(chosen)
@@ -236,11 +127,11 @@ def test_data_sets_mix_by_weight_and_the_test_split_is_untouched(options, store,
     second = write_store(tmp_path / "second", [events[:50]], {})
     data = finetuner(options(data=[str(store.path), str(second.path)], data_weights=[1, 3])).data
     first_epoch, second_epoch = data.epoch(0)[:], data.epoch(1)[:]
-    assert np.mean(data.source_of(first_epoch)) == pytest.approx(0.75, abs=0.01)
+    assert np.mean(data.data_set_of(first_epoch)) == pytest.approx(0.75, abs=0.01)
     assert not np.array_equal(first_epoch.index, second_epoch.index)
-    assert set(split_of(data.event_ids(first_epoch))) == {"train"}
-    assert set(split_of(data.event_ids(data.validation[:]))) == {"validation"}
-    assert len({*first_epoch.ticket, *second_epoch.ticket}) == 2 * len(first_epoch)
+    assert set(split_of(first_epoch.index % 400)) == {"train"}
+    assert set(split_of(data.validation[:].index % 400)) == {"validation"}
+    assert len({*first_epoch.stream, *second_epoch.stream}) == 2 * len(first_epoch)
     tokens = [data.costs[data.share(first_epoch, rank, 4).index].sum() for rank in range(4)]
     assert max(tokens) < 1.02 * min(tokens)
 
@@ -250,9 +141,9 @@ def test_stages_set_the_rate_the_data_and_what_trains(options, store):
     trainer = finetuner(options(data=[str(store.path)] * 2, steps=8, batch_events=24, stages=stages))
     steps = steps_of(trainer)
     assert [step.learning_rate == 0.01 for step in steps] == [True] * 2 + [False] * 6
-    assert [trainer.data.source_of(step.draw).any() for step in steps] == [True] * 2 + [False] * 6
+    assert [trainer.data.data_set_of(step.draw).any() for step in steps] == [True] * 2 + [False] * 6
     before = {name: weight.clone() for name, weight in trainer.objective.named_parameters()}
-    trainer.apply(steps[3], trainer.gradients(steps[3], trainer.step_batches(steps[3]))[0])
+    trainer.updater(steps[3], trainer.loader.step_batches(steps[3]))
     for name, weight in trainer.objective.named_parameters():
         assert torch.equal(weight, before[name]) == ("uncertainty" not in name), name
 
@@ -266,10 +157,11 @@ def test_missing_labels_and_event_weights(options, events, tmp_path):
     def losses(**changes):
         trainer = finetuner(options(data=[str(data.path)], targets=targets, batch_events=40, **changes))
         step = steps_of(trainer)[0]
-        ((part, arrays),) = trainer.step_batches(step)
-        batch = {name: torch.tensor(values) for name, values in arrays.items()}
-        stages = (Stage(), Stage(label_weights={"energy": 0}))
-        return *(trainer.objective(batch, stage).per_event for stage in stages), odd[part.index]
+        (batch,), results = trainer.loader.step_batches(step), []
+        for stage in (Stage(), Stage(label_weights={"energy": 0})):
+            trainer.objective.enter(stage)
+            results.append(trainer.objective(batch).per_event)
+        return *results, odd[batch["event_id"]]
 
     both, vertex_only, unlabelled = losses()
     assert both.isfinite().all() and both.all()
@@ -281,9 +173,10 @@ def test_missing_labels_and_event_weights(options, events, tmp_path):
 
 def test_adaptive_weights_follow_the_inverse_error(options):
     objective = finetuner(options(task="vertex", adaptive_label_weights=True)).objective
+    tallies = {f"mse_{index}": torch.tensor([2 * error, 2]) for index, error in enumerate([0.04, 9.0, 0.25, 1.0])}
     for _ in range(2000):
-        objective.after_step({"mse_0": 0.04, "mse_1": 9.0, "mse_2": 0.25, "mse_3": 1.0})
-    np.testing.assert_allclose(objective.label_weights(Stage()), [5, 1, 2, 1], rtol=1e-3)
+        objective.after_step(tallies)
+    np.testing.assert_allclose(objective.label_weights(), [5, 1, 2, 1], rtol=1e-3)
 
 
 def test_any_label_is_a_task(options, events, tmp_path):
@@ -298,37 +191,64 @@ def test_any_label_is_a_task(options, events, tmp_path):
     assert np.corrcoef(tables["deposited_energy"]["deposited_energy"], events.label("deposited_energy"))[0, 1] > 0.8
 
 
-@dataclass(frozen=True)
-class SumConfig:
-    width: int = 4
+def test_codes_are_classes_and_come_from_every_data_set(options, events, tmp_path):
+    for name, code in {"electrons": 12, "muons": 14.0}.items():
+        write_store(tmp_path / name, [with_labels(events[:60], pid=np.full(60, code), kind=[name] * 60)], {})
+    both = [str(tmp_path / "electrons"), str(tmp_path / "muons")]
+    for task, classes in {"pid": ("12", "14"), "kind": ("electrons", "muons")}.items():
+        assert finetuner(options(data=both, task=task)).objective.model.targets[0].classes == classes
+        with pytest.raises(NeptuneError, match=f"'{task}' is {classes[0]} for every event"):
+            finetuner(options(data=both[:1], task=task))
 
 
-class ChargeSum(Backbone):
-    Config = SumConfig
-
-    def __init__(self, config, detector):
-        super().__init__(config, detector)
-        self.width, self.layer = config.width, torch.nn.Linear(1, config.width)
-
-    def inputs(self, events):
-        return {"charge": np.log(events.total_charge / events.num_hits, dtype=np.float32)[:, None]}
-
-    def forward(self, inputs):
-        return Encoding(self.layer(inputs["charge"]))
+def test_extras_are_scaled_over_every_data_set(options, events, tmp_path):
+    other_table = replace(events.detector, positions=events.detector.positions + 0.5)
+    for name, detector, level in (("low", events.detector, 0), ("high", other_table, 100)):
+        extras = {"gain": np.full(len(events.t), level, np.float32)}
+        write_store(tmp_path / name, [replace(events, detector=detector, extras=extras)], {})
+    settings = {"backbone": {"extras": ["gain"]}, "augment": AugmentConfig(enabled=False)}
+    backbone = finetuner(
+        options(data=[str(tmp_path / "low"), str(tmp_path / "high")], **settings)
+    ).objective.model.backbone
+    assert (backbone.extras_mean[-1], backbone.extras_scale[-1]) == pytest.approx((50, 50), abs=3)
 
 
-class Thousands(heads.Head):
-    def loss(self, estimate, log_width, truth, kind):
-        return (estimate - truth.float() / 1000).abs()[:, 0]
-
-    def columns(self, estimate, radius):
-        return {self.target.label: 1000 * estimate[:, 0]}
+def test_truth_cannot_be_an_input(options):
+    with pytest.raises(NeptuneError, match="Only a simulation knows is_signal"):
+        finetuner(options(backbone={"extras": ["is_signal"]}))
 
 
-def test_a_users_own_backbone_and_head_train_save_and_load(options, events):
-    presets.register_backbone("charge-sum", ChargeSum)
-    heads.register_head("thousands", Thousands)
-    targets, plain = [Target(label="energy", head="thousands")], AugmentConfig(enabled=False)
-    finetune(chosen := options(preset="charge-sum", targets=targets, steps=150, learning_rate=0.02, augment=plain))
-    energy = neptune.load_model(chosen.out).predict(events)["energy"].to_numpy()
-    assert np.median(np.abs(energy / events.label("energy") - 1)) < 0.2
+def test_a_model_can_have_two_directions(options, events, tmp_path):
+    columns = {f"muon_dir_{axis}": -events.label(f"dir_{axis}") for axis in "xyz"}
+    data = write_store(tmp_path / "two", [with_labels(events, **columns)], {})
+    targets = [
+        Target(label="direction", head="direction"),
+        Target(label="muon", head="direction", columns=tuple(columns)),
+    ]
+    trainer = finetuner(chosen := options(data=[str(data.path)], targets=targets))
+    (batch,) = trainer.loader.step_batches(next(trainer.steps()))
+    assert torch.equal(batch["truth_0"], -batch["truth_1"])
+    finetune(chosen)
+    names = {prefix + name for prefix in ("", "muon_") for name in ("dir_z", "zenith", "angular_error_68")}
+    assert names < set(neptune.load_model(chosen.out).predict(events[:3]).column_names)
+
+
+def test_a_folder_of_stores_with_different_detectors_trains_as_one(options, tmp_path):
+    from neptune.events.arrays import builtin_detector
+
+    for name in ("icecube", "arca"):
+        write_store(tmp_path / "arrays" / name, [toy_events(40, detector=builtin_detector(name))], {})
+    with pytest.raises(NeptuneError, match="into one folder"):
+        finetuner(options(data=[str(tmp_path / "arrays" / name) for name in ("icecube", "arca")]))
+    finetune(chosen := options(data=[str(tmp_path / "arrays")]))
+    model = neptune.load_model(chosen.out)
+    assert model.provenance["training_events"] > 50
+    assert model.predict(toy_events(2, detector=builtin_detector("gen2")))["status"].to_pylist() == ["ok"] * 2
+
+
+def test_a_pretraining_that_learnt_nothing_says_so_and_so_does_finetuning(options, store, tmp_path, capsys):
+    settings = {"preset": "tiny", "steps": 1, "learning_rate": 1e-9, "mask": MaskConfig(kind="spatial", ratio=1.0)}
+    pretrain(PretrainOptions(data=[str(store.path)], out=tmp_path / "encoder", **settings))
+    assert "has learnt nothing" in capsys.readouterr().err
+    finetuner(options(pretrained=str(tmp_path / "encoder")))
+    assert "never beat a constant guess" in capsys.readouterr().err

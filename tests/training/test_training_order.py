@@ -9,12 +9,14 @@ from neptune.events import Events, store, write_store
 from neptune.events.detector import builtin_icecube
 from neptune.events.mapped import MappedEvents
 from neptune.events.random import permutation_at
-from neptune.events.selection import split_of
+from neptune.events.splits import split_of
 from neptune.events.subset import Subset
+from neptune.shifts.augment import AugmentConfig
 from neptune.training import schedule
 from neptune.training.config import Stage, TrainOptions
-from neptune.training.data import TrainingData
+from neptune.training.data import Source, TrainingData
 from neptune.training.state import Position
+from untrained import SMALL_PAPER, untrained
 
 
 def counted_events(counts):
@@ -24,7 +26,8 @@ def counted_events(counts):
 
 
 def training_data(*stores, weights=()):
-    return TrainingData([MappedEvents(one) for one in stores], None, weights, stores[0].detector, lambda hits: hits, 3)
+    sources = [Source(events=MappedEvents(one, ("energy",)), data_set=number) for number, one in enumerate(stores)]
+    return TrainingData(sources, untrained(), AugmentConfig(enabled=False), 3, weights)
 
 
 @pytest.fixture(scope="module")
@@ -88,13 +91,19 @@ def test_an_epoch_holds_every_training_event_evenly(events, in_blocks):
 def test_training_events_stand_in_for_a_missing_validation_split(events, in_blocks):
     rows = np.flatnonzero((split_of(events.event_id) == "train") & (events.num_hits > 0))
     data = training_data(in_blocks.select(rows))
-    assert sorted(data.event_ids(data.validation[:])) == rows[::9].tolist()
-    assert sorted(data.event_ids(data.epoch(0)[:])) == np.delete(rows, np.s_[::9]).tolist()
+    assert sorted(rows[data.validation[:].index]) == rows[::9].tolist()
+    assert sorted(rows[data.epoch(0)[:].index]) == np.delete(rows, np.s_[::9]).tolist()
 
 
-def test_the_fingerprint_follows_the_events_and_not_their_blocks(events, in_blocks, tmp_path):
-    whole, fewer = write_store(tmp_path / "whole", [events], {}), in_blocks.select(np.arange(999))
-    assert training_data(whole).fingerprint == training_data(in_blocks).fingerprint != training_data(fewer).fingerprint
+def test_the_token_budget_holds_under_loud_noise(in_blocks):
+    model, loud = (
+        untrained("paper", **SMALL_PAPER | {"max_tokens": 512}),
+        AugmentConfig(min_noise_hz=4500, max_noise_hz=4500),
+    )
+    data = TrainingData([Source(events=MappedEvents(in_blocks))], model, loud, 0)
+    for draw in data.cut(data.epoch(0)[:100], 3000)[:-1]:
+        ((events, *_),) = data.load(draw, loud)
+        assert 2000 < np.minimum(np.diff(model.backbone.inputs(events)["offsets"]), 512).sum() < 3200
 
 
 @pytest.mark.parametrize("size", [{"batch_tokens": 300}, {"batch_tokens": 1, "batch_events": 37}])
@@ -117,9 +126,10 @@ def test_steps_depend_neither_on_the_look_ahead_nor_on_where_they_resume(in_bloc
 def test_the_data_keeps_under_three_bytes_an_event(in_blocks, tmp_path):
     many = write_store(tmp_path / "many", [counted_events(np.ones(200_000, dtype=int))], {})
     training_data(in_blocks).epoch(0)[:1]  # Imports and compiles.
-    source = MappedEvents(many, ("energy",))
+    source, model = Source(events=MappedEvents(many, ("energy",))), untrained()
+    TrainingData([source], model, AugmentConfig(enabled=False), 0)  # Fills what the store and its detector cache.
     tracemalloc.start()
-    data = TrainingData([source], None, (), many.detector, lambda hits: hits, 0)
+    data = TrainingData([source], model, AugmentConfig(enabled=False), 0)
     order = data.epoch(0)
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -10,19 +11,16 @@ from neptune.events import write_store
 from neptune.events.frames import angle_between
 from neptune.events.random import EventRandom
 from neptune.models.frame import to_model_frame
-from neptune.models.model import as_tensors
-from neptune.models.track_geometry import Offsets
+from neptune.models.transformer.track_geometry import HitGeometry
 from neptune.shifts.augment import AugmentConfig
 from neptune.shifts.noise import add_noise
 from neptune.simulation.site import open_detector
+from neptune.training.config import MaskConfig
 from neptune.training.finetuning import FinetuneOptions, finetune, finetuner
-from neptune.training.holdout import ArrivalTimes, HeldOutPoints
+from neptune.training.objectives.held_out_hits import ArrivalTimes, HeldOutHits
 from neptune.training.pretraining import PretrainOptions, pretrain, pretrainer
-from neptune.training.schedule import plan_steps
 from toy import toy_events
 from untrained import untrained
-
-CPU = torch.device("cpu")
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +48,7 @@ def test_arrival_times_are_a_density():
     torch.manual_seed(0)
     times = torch.sinh(torch.linspace(-14, 14, 200_001, dtype=torch.float64)) / 100
     points = torch.column_stack([torch.tensor([0.5, 0.2, 1.0]).expand(len(times), 3), times])
-    hits = Offsets.of(points, torch.zeros(1, 4), torch.tensor([[0.0, 0, 1]]))
+    hits = HitGeometry.of(points, torch.zeros(1, 4), torch.tensor([[0.0, 0, 1]]), 0.9)
     with torch.no_grad():
         losses = ArrivalTimes(1).double()(hits, points, torch.ones_like(times)[:, None], torch.zeros(1, 3))
     assert torch.trapezoid((-losses).exp(), times).item() == pytest.approx(1, abs=2e-3)
@@ -61,11 +59,14 @@ def test_a_point_is_either_seen_or_predicted():
     events = to_model_frame(toy_events(40), np.zeros(3))
     whole = model.backbone.inputs(events)
     for ratio in (0.25, 0.999):
-        batch = HeldOutPoints(model, ratio).prepare(events, np.zeros(3), EventRandom(np.arange(40), 0))
-        both = np.vstack([batch["coordinates"], batch["hidden_coordinates"]])
+        batch = HeldOutHits(model, SimpleNamespace(mask=MaskConfig(ratio=ratio))).prepare(
+            events, np.zeros(3), EventRandom(np.arange(40), 0)
+        )
+        hidden = batch["hidden"][batch["hidden"][..., 5] == 1][:, :4]
+        both = np.vstack([batch["coordinates"], hidden])
         assert sorted(map(tuple, both)) == sorted(map(tuple, whole["coordinates"]))
         assert np.diff(batch["offsets"]).min() >= 1
-        assert len(batch["hidden_coordinates"]) / len(both) > 0.8 * min(ratio, 0.6)
+        assert len(hidden) / len(both) > 0.8 * min(ratio, 0.6)
 
 
 def test_pretraining_finds_directions_without_labels(folder, tmp_path):
@@ -75,7 +76,7 @@ def test_pretraining_finds_directions_without_labels(folder, tmp_path):
     @torch.no_grad()
     def median_error(model):
         errors = [
-            angle_between(model.backbone(as_tensors(model.backbone.inputs(batch), CPU)).axis.numpy(), truth[rows])
+            angle_between(model.backbone(model.batch(batch).arrays()).axis.numpy(), truth[rows])
             for rows, batch in model.batches(test)
         ]
         return np.median(np.concatenate(errors))
@@ -111,11 +112,11 @@ def test_data_from_another_detector_is_refused(options):
 def test_data_sets_in_one_pass_give_the_gradients_of_a_pass_each(options, folder):
     both = replace(options("data", clip=1e9), data=[str(folder / "simulation"), str(folder / "data-with-labels")])
     trainer, gradients = finetuner(both), []
-    step = next(plan_steps(trainer.data, trainer.options, trainer.stages, trainer.state.position))
+    step = next(trainer.steps())
     for passes in (1, 2):
         trainer.objective.model.backbone.joins_inputs = passes == 1
-        batches = trainer.step_batches(step)
+        batches = trainer.loader.step_batches(step)
         assert len(batches) == passes
-        trainer.gradients(step, batches)
-        gradients.append([weight.grad.clone() for weight in trainer.weights])
+        trainer.updater.gather(step, batches)
+        gradients.append([weight.grad / len(step.draw) for weight in trainer.updater.weights])
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)

@@ -21,8 +21,8 @@ from neptune.fits.methods import fitter
 from neptune.models.checkpoint import load_model
 from neptune.models.presets import find_preset
 from neptune.progress import note
+from neptune.training.config import FREE_ON_RESUME
 from neptune.training.finetuning import FinetuneOptions, finetune
-from neptune.training.loop import FREE_ON_RESUME
 from neptune.training.pretraining import PretrainOptions, pretrain
 from neptune.training.setup import DEFAULT_PRESET
 

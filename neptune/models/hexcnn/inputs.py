@@ -1,5 +1,6 @@
 """From events to the arrays that a hex-CNN reads, without torch. Axes: M lit modules, C lit cells, B events."""
 
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 import numba
@@ -12,6 +13,8 @@ from neptune.events.ragged import owners
 from neptune.models.hexcnn.config import HexConfig, Layer
 from neptune.models.hexcnn.features import NINE, THREE, ModuleFeatures, module_features
 from neptune.models.hexcnn.grid import HexGrid, kernel_offsets
+
+EXPORTED_EVENTS = 16
 
 LENGTH_M = 100.0
 """The sparse network's unit of length. Its unit of time is how long light in a vacuum takes to go this far."""
@@ -48,6 +51,11 @@ def _sparse_layout(grid: HexGrid, layer: Layer, cell_modules: int) -> tuple[np.n
     shape = sites.max(axis=0) + margin + 1
     strides = np.array([shape[1] * shape[2], shape[2], 1])
     return sites @ strides, steps @ strides, int(shape.prod())
+
+
+def in_groups[T](make_inputs: Callable[[Events], T], events: Events) -> Iterator[T]:
+    """What an exported hex-CNN takes: a few events at a time."""
+    return (make_inputs(events[start : start + EXPORTED_EVENTS]) for start in range(0, len(events), EXPORTED_EVENTS))
 
 
 class HexInputs:

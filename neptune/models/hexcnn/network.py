@@ -1,6 +1,6 @@
 """The hex-CNN as a backbone."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from neptune.events import Detector, Events
 from neptune.models.backbone import Backbone, Encoding
 from neptune.models.hexcnn.config import HexConfig
 from neptune.models.hexcnn.dense import DenseNetwork
-from neptune.models.hexcnn.inputs import HexInputs
+from neptune.models.hexcnn.inputs import EXPORTED_EVENTS, HexInputs, in_groups
 from neptune.models.hexcnn.sparse import SparseNetwork
 
 DENSE_SCALING_EVENTS = 64
@@ -21,6 +21,7 @@ class HexCNN(Backbone):
     """Summarises each module's hits, lays the modules on a hexagonal grid, and convolves them."""
 
     Config = HexConfig
+    exported_events = EXPORTED_EVENTS
 
     def __init__(self, config: HexConfig, detector: Detector) -> None:
         super().__init__(config, detector)
@@ -31,6 +32,12 @@ class HexCNN(Backbone):
 
     def inputs(self, events: Events) -> Mapping[str, np.ndarray]:
         return self.make_inputs(events)
+
+    def export_inputs(self, events: Events) -> Iterator[Mapping[str, np.ndarray]]:
+        return in_groups(self.inputs, events)
+
+    def standalone_inputs(self) -> str | None:
+        return "hexcnn" if type(self).inputs is HexCNN.inputs else None
 
     def forward(self, inputs: Mapping[str, Tensor]) -> Encoding:
         encoding = self.network(inputs)

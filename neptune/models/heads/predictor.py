@@ -10,9 +10,12 @@ from torch.nn import functional
 
 from neptune.errors import NeptuneError
 from neptune.models.backbone import Encoding
-from neptune.models.calibration import Calibration
-from neptune.models.heads import Head, IntervalHead, build_head
+from neptune.models.devices import in_float32
+from neptune.models.heads.base import Head, IntervalHead
+from neptune.models.heads.calibration import Calibration
+from neptune.models.heads.registry import build_head
 from neptune.models.tasks import Target
+from neptune.settings import check_sizes
 
 _LOG_WIDTH_RANGE = (-9.0, 3.0)
 """Keeps likelihoods finite. The narrowest width is a concentration of 6.6e7, or 0.007 degrees."""
@@ -30,6 +33,7 @@ class HeadConfig:
     def __post_init__(self) -> None:
         if min(self.width, self.layers) < 1:
             raise NeptuneError("head.width and head.layers must be at least 1.")
+        check_sizes("head", self, {"width": 4096, "layers": 64})
 
 
 class Answer(NamedTuple):
@@ -65,10 +69,12 @@ class Predictor(nn.Module):
 
     def __init__(self, features: int, targets: Sequence[Target], config: HeadConfig) -> None:
         super().__init__()
-        columns = [name for target in targets for name in target.columns]
-        if len(set(columns)) < len(columns):
-            raise NeptuneError(f"The targets name a label twice ({', '.join(columns)}). List each once.")
         self.heads: list[Head] = [build_head(target) for target in targets]
+        columns = [name for head in self.heads for name in head.target.columns]
+        if len(set(columns)) < len(columns):
+            raise NeptuneError(
+                f"The targets name a label twice ({', '.join(columns)}). List each once, or give each its `columns`."
+            )
         self.head_modules = nn.ModuleList(self.heads)
         self.calibrations = nn.ModuleDict(
             {str(index): Calibration() for index, head in enumerate(self.heads) if isinstance(head, IntervalHead)}
@@ -80,7 +86,7 @@ class Predictor(nn.Module):
         self.uncertainty = _Network(inputs, sum(self._widths), config) if any(self._widths) else None
 
     def forward(self, encoding: Encoding) -> list[Answer]:
-        with torch.autocast(encoding.features.device.type, enabled=False):
+        with in_float32(encoding.features):
             encoding = Encoding(*(None if part is None else part.float() for part in encoding))  # type: ignore[arg-type]
             features = encoding.features
             outputs = self.prediction(features)
@@ -112,5 +118,6 @@ class Predictor(nn.Module):
         for index, calibration in self.calibrations.items():
             head, answer, truth = self.heads[int(index)], answers[int(index)], truths[int(index)]
             assert isinstance(head, IntervalHead) and isinstance(calibration, Calibration)
-            known = truth.isfinite().all(1)
-            calibration.fit(head.radius(*answer)[known], conditions[known], head.miss(answer.estimate, truth)[known])
+            radius, miss = head.radius(*answer), head.miss(answer.estimate, truth)
+            known = miss.isfinite() & radius.isfinite()
+            calibration.fit(radius[known], conditions[known], miss[known])

@@ -1,8 +1,9 @@
 """Fixed-width vectors for numba code, compiled to whatever SIMD instructions the CPU has.
 
 LLVM vectorises plain loops only when it can rule out aliasing, and leaves masks and bit scans scalar. `Lanes` values
-map straight to LLVM vectors instead. They support `+ - * & < <= ==` with each other and with a scalar on the right.
-Arithmetic is IEEE: nothing is fused or reordered. Loads and stores do not check bounds.
+map straight to LLVM vectors instead. They support `+ - * / & < <= ==` with each other or a scalar on the right.
+Arithmetic is IEEE: nothing is reordered, or fused outside `multiply_add`.
+Loads and stores do not check bounds.
 
 numba's cache watches only the file of the cached function: after a change here, delete `__pycache__`.
 """
@@ -11,12 +12,17 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numba
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 intrinsic: Any = extending.intrinsic  # Its annotations would have callers pass the typing context themselves.
+INTERNAL: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+"""Options for functions that only other compiled code calls. They compile faster without their wrappers."""
+# Helpers allocate nothing, so they can go without reference counts, whose atomic updates would dominate short calls.
+helper: Any = numba.njit(_nrt=False, forceinline=True, **INTERNAL)  # type: ignore[call-overload]
 
 
 class Lanes(types.Type):
@@ -86,6 +92,7 @@ def maximum(left: Any, right: Any) -> Any:
 _define_binary(operator.add, _arithmetic("add"))
 _define_binary(operator.sub, _arithmetic("sub"))
 _define_binary(operator.mul, _arithmetic("mul"))
+_define_binary(operator.truediv, _arithmetic("div"))
 _define_binary(operator.and_, _arithmetic("and_"))
 _define_binary(operator.lt, _compare("<"), types.boolean)
 _define_binary(operator.le, _compare("<="), types.boolean)
@@ -137,8 +144,8 @@ def repeat(typing: Any, value: Any, width: Any) -> Any:
 
 @intrinsic
 def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
-    """`chosen` where `mask` holds, else `otherwise`. Either may be a scalar; the result is int32."""
-    lanes = Lanes(types.int32, mask.width)
+    """`chosen` where `mask` holds, else `otherwise`. Either may be a scalar; two scalars give int32."""
+    lanes = chosen if isinstance(chosen, Lanes) else Lanes(types.int32, mask.width)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.select(args[0], *(_spread(context, builder, args[i], signature.args[i], lanes) for i in (1, 2)))
@@ -151,6 +158,39 @@ def float_bits(typing: Any, floats: Any) -> Any:
     """The bits of float32 lanes as int32. Floats that are not negative keep their order."""
     lanes = Lanes(types.int32, floats.width)
     return lanes(floats), lambda context, builder, _, args: builder.bitcast(args[0], context.get_value_type(lanes))
+
+
+@intrinsic
+def from_bits(typing: Any, bits: Any) -> Any:
+    """The reverse of `float_bits`."""
+    lanes = Lanes(types.float32, bits.width)
+    return lanes(bits), lambda context, builder, _, args: builder.bitcast(args[0], context.get_value_type(lanes))
+
+
+@intrinsic
+def multiply_add(typing: Any, lanes: Any, factor: Any, addend: Any) -> Any:
+    """`lanes * factor + addend` in float32, as one instruction where the CPU has it. The last two may be scalars."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = [_spread(context, builder, *pair, lanes) for pair in zip(args, signature.args, strict=True)]
+        kind = ir.FunctionType(args[0].type, [args[0].type] * 3)
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{lanes.width}f32")
+        return builder.call(function, values)
+
+    return lanes(lanes, factor, addend), emit
+
+
+@helper
+def exp(powers: Any) -> Any:
+    """e to float32 lanes, to two units of the last place. Powers are held within ±87, and NaN stays NaN."""
+    held = minimum(maximum(powers, -87.0), 87.0) + powers * 0.0
+    # Adding 1.5 * 2^23 rounds to a whole number, and leaves that number in the lowest bits.
+    shifted = multiply_add(held, 1.4426950408889634, 12582912.0)
+    whole = shifted - 12582912.0
+    rest = multiply_add(whole, 2.12194440e-4, multiply_add(whole, -0.693359375, held))
+    series = multiply_add(multiply_add(multiply_add(rest, 1 / 720, 1 / 120), rest, 1 / 24), rest, 1 / 6)
+    series = multiply_add(multiply_add(multiply_add(series, rest, 0.5), rest, 1.0), rest, 1.0)
+    return series * from_bits((float_bits(shifted) + 127) * (1 << 23))
 
 
 @intrinsic

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from neptune.models.heads import COVERAGE
+from neptune.models.heads.base import COVERAGE
 
 MIN_EVENTS = 30
 """With fewer validation events than this, the network's own radius is kept."""
