@@ -46,7 +46,8 @@ def _run_random(options: Options) -> None:
         with progress("Simulating", total) as advance:
             for number, simulation in random_simulations(options):
                 _write(simulation, folder / f"array-{number:05d}", False, advance)
-        marker = {"written_by": f"neptune {__version__}", "provenance": _provenance(options)}
+        stores = sorted(path.name for path in folder.iterdir())
+        marker = {"written_by": f"neptune {__version__}", "provenance": _provenance(options), "stores": stores}
         (folder / _STORES_MARKER).write_text(json.dumps(marker, default=str), encoding="utf-8")
     note(f"Wrote {total:,} events in {len(ids):,} random arrays to {options.out}, with --seed {options.seed}.")
 
