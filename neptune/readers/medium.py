@@ -13,8 +13,9 @@ _SAMPLE_HITS = 100_000
 _DIM_MODULE_HITS = 6
 _EDGES_NS = (0.0, 15.0, 500.0, 1000.0)
 """Gaps between a module's hits that are prompt, that scattering explains, and that only noise does."""
-_ICE_BELOW, _WATER_ABOVE = 0.15, 0.22
-"""Of `prompt_share`. neptune's own simulation gives 0.03 to 0.08 in ice, and about 0.3 in water."""
+_ICE_BELOW, _WATER_ABOVE = 0.15, 0.55
+"""Of `prompt_share`. neptune's own simulation gives 0.03 (TeV, sparse) to 0.42 (GeV, dense) in ice, and 0.27 to 0.69 in
+water."""
 _ENOUGH_TO_ASK = 200
 """Fewer hits than this are somebody's trial of a format."""
 
