@@ -58,6 +58,7 @@ def particles_of(path, events):
             is_final = file["E"]["mc_trks.status"].array() == 1
             code, *values = (ak.to_numpy(ak.flatten(file["E"][f"mc_trks.{name}"].array()[is_final])) for name in names)
         event, zero = np.repeat(np.arange(len(events)), ak.to_numpy(ak.sum(is_final, axis=1))), events.label("vertex_t")
+        values[4] = values[4] * 1e9  # gSeaGen 7.0 gives the time at which a muon arrives from afar in seconds.
     table = dict(zip(FIELDS, values, strict=True))
     table["t"] = table["t"] + zero[event]
     # A baryon's mass is not spent in its shower.
@@ -85,7 +86,9 @@ def measure(event, particles):
     detector = event.detector
     modules, place = np.unique(detector.module_index[event.sensor], return_inverse=True)
     time, towards, path = (values[place] for values in first_light(particles, detector.module_positions[modules]))
-    residual = event.time - time
+    # The hits' own positions count. In the ORCA sample they lie about 2 m above those of its geometry file.
+    offset = np.column_stack([event.x, event.y, event.z]) - detector.module_positions[modules][place]
+    residual = event.time - time + np.einsum("nx,nx->n", offset, towards) / GROUP_SPEED_M_PER_NS
     rows = np.flatnonzero((residual > RESIDUALS_NS[0]) & (residual < RESIDUALS_NS[1]) & (path < REACH_M))
     first = rows[np.unique(event.sensor[rows], return_index=True)[1]]
     rows = rows[np.argsort(place[rows], kind="stable")]
@@ -98,7 +101,7 @@ def measure(event, particles):
 def compare(pattern, geometry, repeats, engine):
     """Pairs of KM3NeT's and neptune's measurements, grouped by KM3NeT's event, and the share that neptune triggers."""
     path, geometry = data_file(pattern), str(data_file(geometry))
-    theirs = neptune.read_events(path, geometry=geometry)
+    theirs = neptune.read_events(path, geometry=geometry, pulses="all")
     particles, pairs = particles_of(path, theirs), defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         pq.write_table(particles, table := Path(folder) / "particles.parquet")
