@@ -12,6 +12,7 @@ from neptune.readers import detx, graphnet, hdf5, icecube_hdf5, kaggle, km3net, 
 from neptune.readers.grouping import Scan
 from neptune.readers.hit_columns import KNOWN_COLUMNS, holds_hits
 from neptune.readers.hit_table import HitTable, hit_table_ids, read_hit_table
+from neptune.readers.runs import run_columns
 from neptune.readers.source import Input, NotEventsError
 from neptune.readers.tables import (
     PARQUET_MAGIC,
@@ -89,7 +90,8 @@ def _open_sqlite(path: Path, mapping: ColumnMap) -> Input:
 
     tables = SqliteTables(path)
     series, labels = graphnet.sort_tables(tables, mapping)
-    if len(series) == 1 and not labels and "event_no" not in (names := list(tables.columns[series[0]])):
+    names = list(tables.columns[series[0]])
+    if len(series) == 1 and not labels and ("event_no" not in names or run_columns(names, mapping, "event_no")):
         return _hit_table(path, partial(tables.scan, series[0]), names, mapping)
     return graphnet_input(str(path), "GraphNeT SQLite", lambda: tables)
 

@@ -13,6 +13,7 @@ from neptune.readers.grouping import Census, aligned
 from neptune.readers.hit_columns import ID_COLUMNS, KNOWN_COLUMNS, find_column, holds_hits
 from neptune.readers.hit_table import HitTable, first_of_event
 from neptune.readers.labels import KNOWN_LABELS, without_padding
+from neptune.readers.runs import EventKeys, run_columns
 from neptune.readers.source import Batch, Columns, Job, NotEventsError
 from neptune.readers.tables import event_ids, is_filler, listed, open_table
 
@@ -151,6 +152,14 @@ class _Plan:
             chosen = [job.choose_pulses(source, series, USUAL_SERIES)]
         hit_tables = [_hit_table(tables, names, mapping) for names in chosen]
         censuses = [table.census() for table in hit_tables]
+        for table, census in zip(hit_tables, censuses, strict=True):
+            runs = run_columns(table.columns.others, mapping, table.id_column)
+            if runs and len(EventKeys.find(table.scan, table.id_column, runs, source, None).keys) > len(census.ids):
+                raise NeptuneError(
+                    f"{source} uses one {table.id_column} for events that differ in {listed(runs.values())}, but its "
+                    "tables are joined on that id alone. Give each event its own, or export the hits and the labels "
+                    "as two tables that both have run_id."
+                )
         if truth_table is not None:
             column = label_ids[truth_table]
             ids = np.concatenate([event_ids(part, column, source) for part in tables.scan(truth_table, [column])])

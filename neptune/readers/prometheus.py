@@ -89,7 +89,8 @@ def _check_tau_times(batch: Batch, source: str) -> None:
     is_early = batch.hits["t"] < np.linalg.norm(steps, axis=0) / LIGHT_SPEED_M_PER_NS - _MARGIN_NS
     # Noise, or a clock that does not start at the interaction, also puts hits before zero or into other events.
     has_early = np.bincount(event[is_early], minlength=len(has_flown)) >= 2
-    is_explained = batch.hits["t"].min(initial=0) < -_MARGIN_NS or has_early[np.isnan(length)].any()
+    elsewhere = has_early[np.isnan(length) & (batch.counts > 0)]
+    is_explained = batch.hits["t"].min(initial=0) < -_MARGIN_NS or elsewhere.sum() > 0.2 * len(elsewhere)
     if has_early[has_flown].any() and not is_explained:
         raise NeptuneError(
             f"{source} has taus whose decay is lit at t = 0, before they arrive there, as Prometheus did until July "

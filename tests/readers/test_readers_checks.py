@@ -147,6 +147,13 @@ def test_ids_that_count_within_a_run(monkeypatch, column, is_shuffled):
     assert events.labels["source_event_id"].to_pylist() == [*IDS % 10, 1]
 
 
+def test_runs_in_a_database(tmp_path):
+    pulses = renamed(HITS | {"event_id": HITS["event_id"] % 10, "run_id": HITS["event_id"] // 10}, "dom_", "dom_time")
+    np.testing.assert_array_equal(read_events(write_sqlite(tmp_path / "a.db", {"pulses": pulses})).time, PLAIN.time)
+    with pytest.raises(NeptuneError, match="one event_no for events that differ in run_id"):
+        read_events(write_sqlite(tmp_path / "b.db", {"pulses": pulses, "truth": {"event_no": [1], "energy": [2.0]}}))
+
+
 def test_unique_ids_stay_whatever_the_run():
     events = read_events(HITS | {"run_id": 7 - HITS["event_id"] // 10})
     assert (events.event_id.tolist(), events.label("source_run_id").tolist()) == ([*IDS], [*7 - IDS // 10])
