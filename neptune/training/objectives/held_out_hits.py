@@ -39,10 +39,10 @@ def _log_logistic(values: Tensor) -> Tensor:
     return -values - 2 * functional.softplus(-values)
 
 
-def _log_spread(times: Tensor, middle: Tensor | float, log_width: Tensor | float, scale: float) -> Tensor:
+def _log_spread(times: Tensor, middle: Tensor, log_width: Tensor, scale: float) -> Tensor:
     """The log density of times whose asinh(time / scale) is logistic: a sharp rise, and a long tail."""
     scaled = times / scale
-    misses = (scaled.asinh() - middle) * math.e**-log_width
+    misses = (scaled.asinh() - middle) * torch.exp(-log_width)
     return _log_logistic(misses) - log_width - scaled.square().log1p() / 2 - math.log(scale)
 
 
@@ -116,8 +116,9 @@ class HeldOutHits(Objective):
         shares = filled[..., 0] / counts.clamp_min(1)
         means, counted = (losses * shares).sum(2), (counts[:, 0, 0] > 0).float()
         metrics = {"loss": tally(means[:, -1], counted)}
+        zero = points.new_zeros(())
         for span in () if self.training else _CONSTANT_SPANS:
-            constant = (-_log_spread(points[..., 3], 0, 0, span) * shares).sum((1, 2))
+            constant = (-_log_spread(points[..., 3], zero, zero, span) * shares).sum((1, 2))
             metrics[f"constant_{span}"] = tally(constant, counted)
         return Losses(_WEIGHT * (means.mean(1) + means[:, -1]), metrics)
 
