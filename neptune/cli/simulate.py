@@ -9,6 +9,7 @@ from typing import Any
 from neptune import __version__
 from neptune.events import write_store
 from neptune.events.store import MANIFEST
+from neptune.memory import keep_freed_memory
 from neptune.outputs import check_folder, output_folder
 from neptune.progress import note, progress
 from neptune.simulation import Simulation, SimulationConfig, random_simulations
@@ -53,6 +54,7 @@ def _run_random(options: Options) -> None:
 
 
 def run(options: Options) -> None:
+    keep_freed_memory()
     if options.geometry == RANDOM:
         _run_random(options.seeded())
         return

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numba
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -36,9 +37,9 @@ def draw_glow(events: Events, share: np.ndarray, windows: Windows, random: Event
 
     count = modules.count[module]
     rows, burst = rows_of(modules.first[module], count), np.repeat(np.arange(len(module)), count)
-    rate_hz = peak_hz[burst] * np.einsum("px,px->p", modules.directions[rows], towards[burst])
-    is_lit = (rate_hz > 0) & (modules.sensors[rows] >= 0)
-    sensor, burst, rate_hz = modules.sensors[rows[is_lit]], burst[is_lit], rate_hz[is_lit]
+    rate_hz = peak_hz[burst] * np.einsum("px,px->p", modules.directions.take(rows, 0), towards.take(burst, 0))
+    lit = np.flatnonzero((rate_hz > 0) & (modules.sensors[rows] >= 0))
+    sensor, burst, rate_hz = modules.sensors[rows[lit]], burst[lit], rate_hz[lit]
     event = owners(offsets)[burst]
     share_of_slice = random.uniform()[event]
     is_muted = (modules.kind[module] == "km3net")[burst] & (rate_hz * share_of_slice > VETO_HZ)
@@ -50,6 +51,18 @@ def draw_glow(events: Events, share: np.ndarray, windows: Windows, random: Event
     pmt = owners(hit_offsets)
     t = windows.start[event[pmt]] + phase * windows.duration[event[pmt]]
     return NewHits(hit_offsets[lit_offsets], sensor[pmt], t), (event * sensors + sensor)[is_muted]
+
+
+@numba.njit(cache=True, nogil=True)
+def mute(t: np.ndarray, offsets: np.ndarray, sensor: np.ndarray, muted: np.ndarray, sensors: int) -> None:
+    """Set `t` to NaN on the PMTs that `draw_glow` has muted."""
+    muted_in, done = np.full(sensors, -1, np.int32), 0
+    for event in range(len(offsets) - 1):
+        while done < len(muted) and muted[done] // sensors == event:
+            muted_in[muted[done] % sensors], done = event, done + 1
+        for row in range(offsets[event], offsets[event + 1]):
+            if muted_in[sensor[row]] == event:
+                t[row] = np.nan
 
 
 def draw_afterpulses(events: Events, per_photoelectron: np.ndarray, random: EventRandom) -> NewHits:

@@ -9,7 +9,6 @@ import numpy as np
 
 from neptune.errors import NeptuneError
 from neptune.events import Detector, Events, EventStore
-from neptune.events.ragged import owners
 from neptune.events.random import EventRandom
 from neptune.events.store import ROW_GROUP_HITS
 from neptune.progress import progress
@@ -96,7 +95,7 @@ def _add_and_lose(events: Events, strengths: Strengths, config: ShiftConfig, dic
     hits = [(t, events.offsets, events.sensor), *([(added.t, added.offsets, added.sensor)] if added else [])]
     if len(muted):
         for times, offsets, sensor in hits:
-            times[np.isin(owners(offsets) * len(detector) + sensor, muted)] = np.nan
+            background.mute(times, offsets, sensor, muted, len(detector))
     for name, part in (_DEAD | _DROPOUT | {"clock_offset_ns": "module"}).items():
         if name in strengths:
             keys = (dice.event if name in _DROPOUT else dice.detector)(name).keys()

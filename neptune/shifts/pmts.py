@@ -3,8 +3,10 @@
 The time over threshold follows the defaults of KM3NeT's Jpp, and the large PMT's stray pulses IceCube's DOMLauncher.
 """
 
+import math
 from functools import cache
 
+import numba
 import numpy as np
 from scipy.special import gammaincinv, ndtr
 
@@ -18,11 +20,11 @@ _SMALL_CHARGE_SPREAD = 0.4
 """The same in KM3NeT's small PMTs, which report only how long the signal stays above a threshold."""
 _WEAK_SHARE, _WEAK_CHARGE = 0.05, 0.16
 """So many photoelectrons skip the first dynode, and are amplified only so much."""
-THRESHOLD_PE = 0.12
+_THRESHOLD_PE = 0.12
 """The nominal threshold is twice this. Charges between the two give a stub of a few ns."""
 RISE_NS = 7.24
 """Photoelectrons this close in time add their charge before the threshold sees them."""
-_TOT_CURVE = ((0.24, 0.3, 0.5, 1.0, 1.39), (4.5, 9.7, 17.6, 25.08, 28.4))
+_CHARGES, _WIDTHS_NS = np.array([(0.24, 0.3, 0.5, 1.0, 1.39), (4.5, 9.7, 17.6, 25.08, 28.4)])
 """Charges, and their widths in ns. Beyond the last, the width grows evenly."""
 _TOT_NS_PER_PE = 7.0
 _TOT_SATURATION_NS = 210.0
@@ -52,17 +54,22 @@ def charge_quantiles() -> np.ndarray:
     return (gammaincinv(CHARGE_SPREAD**-2, _MIDDLES) * CHARGE_SPREAD**2).astype(np.float32)
 
 
-def draw_small_charge(count: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The charge that so many photoelectrons give at once in one of KM3NeT's PMTs."""
-    weak = rng.binomial(count.astype(np.int64), _WEAK_SHARE)
-    normal = count - weak
-    return rng.normal(normal + _WEAK_CHARGE * weak, _SMALL_CHARGE_SPREAD * np.sqrt(normal + _WEAK_CHARGE**2 * weak))
+@numba.njit(cache=True, nogil=True)
+def draw_width(count: float) -> float:
+    """The ns for which so many photoelectrons at once would stay above the threshold, if nothing saturated; or 0.
 
-
-def unsaturated_tot(charge: np.ndarray) -> np.ndarray:
-    """The ns for which a charge in photoelectrons would stay above the threshold, if nothing saturated."""
-    charges, widths = _TOT_CURVE
-    return np.interp(charge, charges, widths) + _TOT_NS_PER_PE * np.maximum(charge - charges[-1], 0)
+    It takes numba's random numbers.
+    """
+    weak = min(np.random.poisson(_WEAK_SHARE * count), count)
+    spread = _SMALL_CHARGE_SPREAD * math.sqrt(count - weak + _WEAK_CHARGE**2 * weak)
+    charge = count - weak + _WEAK_CHARGE * weak + spread * np.random.standard_normal()
+    if charge <= _CHARGES[0]:
+        return _WIDTHS_NS[0] if charge > _THRESHOLD_PE else 0.0
+    for knot in range(1, len(_CHARGES)):
+        if charge < _CHARGES[knot]:
+            share = (charge - _CHARGES[knot - 1]) / (_CHARGES[knot] - _CHARGES[knot - 1])
+            return _WIDTHS_NS[knot - 1] + share * (_WIDTHS_NS[knot] - _WIDTHS_NS[knot - 1])
+    return _WIDTHS_NS[-1] + _TOT_NS_PER_PE * (charge - _CHARGES[-1])
 
 
 def saturated_tot(width_ns: np.ndarray) -> np.ndarray:
@@ -74,16 +81,20 @@ def charge_from_tot(tot_ns: np.ndarray) -> np.ndarray:
     """The photoelectrons that give a time over threshold if they come at once. Beyond 200 ns it is about 90."""
     tot_ns = np.minimum(tot_ns, 200.0)
     width_ns = tot_ns / np.sqrt(1 - (tot_ns / _TOT_SATURATION_NS) ** 2)
-    charges, widths = _TOT_CURVE
-    return np.interp(width_ns, widths, charges) + np.maximum(width_ns - widths[-1], 0) / _TOT_NS_PER_PE
+    return np.interp(width_ns, _WIDTHS_NS, _CHARGES) + np.maximum(width_ns - _WIDTHS_NS[-1], 0) / _TOT_NS_PER_PE
+
+
+@numba.njit(cache=True, nogil=True)
+def _single_widths(count: int) -> np.ndarray:
+    np.random.seed(0)
+    return np.array([draw_width(1.0) for _ in range(count)])
 
 
 @cache
 def tot_quantiles() -> np.ndarray:
     """Of one photoelectron that has passed the threshold."""
-    charge = draw_small_charge(np.ones(20 * QUANTILES), np.random.default_rng(0))
-    charge = np.quantile(charge[charge > THRESHOLD_PE], _MIDDLES)
-    return saturated_tot(unsaturated_tot(charge)).astype(np.float32)
+    width_ns = _single_widths(20 * QUANTILES)
+    return saturated_tot(np.quantile(width_ns[width_ns > 0], _MIDDLES)).astype(np.float32)
 
 
 def _quantiles_of(delay_ns: np.ndarray, cumulative: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from neptune.shifts.hits import edit_hits, joined
 from neptune.shifts.modules import MANY_PMTS
 from neptune.shifts.noise import detector_sources, draw_noise, event_random
 from neptune.shifts.windows import windows_of
-from neptune.simulation.recording import NoTriggerError, Record, Recorder, to_events, to_records
+from neptune.simulation.recording import NoTriggerError, Readout, Record, Recorder, to_events
 
 _LONGEST_STRETCH_NS = 4e6
 """Up to here, float32 times are good to a quarter of a nanosecond."""
@@ -42,15 +42,19 @@ class NoiseSearch:
         hits_per_ns = 1e-9 * self.boost * sum(source.rate_hz * len(source.first) for source in self._sources)
         return min(max(_STRETCH_HITS / hits_per_ns, 10 * sum(self._recorder.margins_ns)), _LONGEST_STRETCH_NS)
 
-    def _search(self, key: int) -> list[tuple[Record, int]]:
+    def _search(self, key: int) -> list[tuple[Readout, int]]:
         """For each trigger in a stretch: the hits of the modules that made it, and their number."""
         recorder, (before, after) = self._recorder, self._recorder.margins_ns
         dark = to_events(recorder.detector, [recorder.dark(-before, self._stretch_ns + after)], np.array([key]))
         parts = draw_noise(
             dark, self._sources, self.boost, windows_of(dark, "readout"), event_random(dark, 0, "search")
         )
-        hits = to_records(recorder.flagged(edit_hits(dark, add=joined(parts))))[0].hits
-        time, module, is_triggered = hits["time"], recorder.detector.module_index[hits["sensor"]], hits["triggered"] > 0
+        stretch = recorder.flagged(edit_hits(dark, add=joined(parts)))
+        columns = {"sensor": stretch.sensor, "charge": stretch.charge} | {
+            name: stretch.extras[name] for name in dark.extras
+        }
+        time, module = stretch.time, recorder.detector.module_index[stretch.sensor]
+        is_triggered = stretch.extras["triggered"] > 0
         found, busy_until = [], -np.inf
         for start in time[is_triggered].tolist():
             if start < busy_until:
@@ -59,15 +63,14 @@ class NoiseSearch:
             rows = np.arange(*np.searchsorted(time, [start - before, start + after]))
             modules = np.unique(module[rows[is_triggered[rows] & (time[rows] >= start)]])
             rows = rows[np.isin(module[rows], modules)]
-            own = {name: column[rows] for name, column in hits.items()} | {"time": time[rows] - start}
+            own = {name: column[rows] for name, column in columns.items()} | {"time": time[rows] - start}
             if 0 <= start < self._stretch_ns:
-                found.append((Record(own, (-before, after)), len(modules)))
+                found.append((Readout(own, (-before, after)), len(modules)))
         return found
 
     def triggers(self, key: int) -> list[tuple[Record, float]]:
         """The readouts of one stretch, which follows from the random integer `key`, each with its rate in Hz."""
-        if not (found := self._search(key)):
-            return []
-        events = self._recorder.with_backgrounds([record for record, _ in found], key + np.arange(len(found)))
+        found = self._search(key)
+        records = self._recorder.complete([readout for readout, _ in found], key + np.arange(len(found)))
         rates_hz = [1e9 / self._stretch_ns * self.boost**-modules for _, modules in found]
-        return [pair for pair in zip(to_records(events), rates_hz, strict=True) if pair[0].hits["triggered"].any()]
+        return [(record, rate_hz) for record, rate_hz in zip(records, rates_hz, strict=True) if record]

@@ -13,11 +13,13 @@ from itertools import count, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from neptune.cores import available_cores
 from neptune.errors import NeptuneError
 from neptune.events import Detector, Events
-from neptune.events.ragged import rows_of, split_by_budget
+from neptune.events.events import WINDOW_LABELS
+from neptune.events.ragged import reduce_events, rows_of, split_by_budget
 from neptune.events.splits import SPLIT_KEY
 from neptune.events.store import ROW_GROUP_HITS
 from neptune.shifts.background import overlay
@@ -32,7 +34,7 @@ from neptune.simulation.noise_events import NoiseSearch
 from neptune.simulation.particle_table import read_particles
 from neptune.simulation.particles import MUON, Injection
 from neptune.simulation.readout import collect
-from neptune.simulation.recording import NoTriggerError, Record, Recorder, to_events
+from neptune.simulation.recording import NoTriggerError, Record, Recorder, gathered
 from neptune.simulation.site import Site, open_detector
 from neptune.simulation.streams import FOLLOW, INJECT, MIX, Stream, digest, run_name
 from neptune.simulation.triggers import DENSE_M, dense_modules
@@ -112,7 +114,7 @@ class Simulation:
                     continue
                 ids.append(event_id)
                 trials.append(trial)
-                hits += len(trial.record.hits["time"])
+                hits += trial.record.batch.num_hits[trial.record.row]
                 if len(ids) == _CHUNK_EVENTS or hits > ROW_GROUP_HITS:
                     yield self._assemble(ids, trials, muons)
                     ids, trials, hits = [], [], 0
@@ -237,15 +239,17 @@ class Simulation:
         site, keys = self._site, stream.keys(first + rows)
         starts, stops = injection.offsets[rows], injection.offsets[rows + 1]
         all_marks = landmarks(site, injection.particles.take(rows_of(starts, stops - starts)))
-        trials = []
+        trials: list[_Trial] = []
+        readouts = {}
         for row, key, marks in zip(rows, keys, np.split(all_marks, np.cumsum(stops - starts)[:-1]), strict=True):
             rng = stream.rng(FOLLOW, first + int(row))
             particle_seed, light_seed = rng.integers(2**32, size=2).tolist()
             particles = injection.particles.take(slice(injection.offsets[row], injection.offsets[row + 1]))
             emitters, fates = emit(particles, marks, site.density, particle_seed)
             light = collect(self._engine.stream(emitters, light_seed))
-            record, labels = self._recorder.read(light, injection.labels["vertex_t"][row], rng), {}
-            if record is not None:
+            labels: dict[str, Any] = {}
+            if readout := self._recorder.read(light, injection.labels["vertex_t"][row], rng):
+                readouts[len(trials)] = readout
                 labels = muon_labels(particles, fates, site.origin) if self._has_muons else {}
                 labels |= {name: column[row] for name, column in injection.labels.items()}
                 labels |= {
@@ -254,18 +258,18 @@ class Simulation:
                 }
                 if self.config.kind == "bundle":
                     labels |= bundle_labels(particles, fates)
-            trials.append(_Trial(stream, tried + int(row) + 1, int(key), labels, record))
+            trials.append(_Trial(stream, tried + int(row) + 1, int(key), labels, None))
 
-        seen = {place: trial.record for place, trial in enumerate(trials) if trial.record is not None}
-        for place, record in zip(seen, self._recorder.complete(list(seen.values()), keys[list(seen)]), strict=True):
+        records = self._recorder.complete(list(readouts.values()), keys[list(readouts)])
+        for place, record in zip(readouts, records, strict=True):
             trials[place] = trials[place]._replace(record=record)
         return trials
 
     def _assemble(self, ids: list[int], trials: list[_Trial], muons: Iterator[Record]) -> Events:
         config, detector = self.config, self.detector
-        records = [trial.record for trial in trials if trial.record is not None]
+        events = gathered([trial.record for trial in trials if trial.record])
         labels = {name: np.array([trial.labels[name] for trial in trials]) for name in trials[0].labels}
-        has_light = np.array([record.hits["is_signal"].any() for record in records])
+        has_light = reduce_events(np.maximum, events.extras["is_signal"], events.offsets) > 0
         labels["topology"] = np.where(has_light, labels["topology"], "noise")
         if self._table:
             vertex = np.column_stack([labels[f"vertex_{axis}"] for axis in "xyz"])
@@ -273,18 +277,20 @@ class Simulation:
         else:
             labels |= self._generation_labels(trials, labels)
         labels["source_run"] = np.full(len(ids), run_name(config))
-        events = to_events(detector, records, np.array(ids), labels)
+        columns = {name: pa.array(column, from_pandas=True) for name, column in labels.items()}
+        columns |= {name: events.labels[name] for name in WINDOW_LABELS}
+        events = replace(events, event_id=np.array(ids, np.int64), labels=pa.table(columns))
 
         random = event_random(events, config.seed or 0, "coincident")
         if (is_crossed := (random.uniform() < config.coincident_share) & has_light).any():
-            others = to_events(detector, [next(muons) for _ in range(is_crossed.sum())], np.arange(is_crossed.sum()))
+            others = gathered([next(muons) for _ in range(is_crossed.sum())])
             choice = np.where(is_crossed, np.cumsum(is_crossed) - 1, -1)
             first_light = events.label("window_start") + self._recorder.margins_ns[0] - events.time_offset
             delay_ns = first_light + self._recorder.margins_ns[0] * (2 * random.uniform() - 1)
             events = self._recorder.flagged(overlay(events, others, choice, delay_ns))
         if detector.directions is None or len(detector) == detector.num_modules:
             return events
-        directions = detector.directions.T.astype(np.float32).take(events.sensor, axis=1)
+        directions = [axis.astype(np.float32).take(events.sensor) for axis in detector.directions.T]
         return replace(events, extras={**events.extras, **dict(zip(DIRECTION_COLUMNS, directions, strict=True))})
 
     def _generation_labels(self, trials: list[_Trial], labels: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -45,10 +45,12 @@ def arrival_times(light: Light, detector: Detector, config: SimulationConfig, rn
     """When the photoelectrons leave their PMTs."""
     time = light.time + config.jitter_ns * rng.standard_normal(len(light.time))
     if config.has_stray_pulses:
-        is_small, chance = modules_of(detector).is_small[light.sensor], rng.random(len(time))
-        for size, is_of_size in (("small", is_small), ("large", ~is_small)):
-            is_late = is_of_size & (chance < pmts.LATE_SHARE[size])
-            time[is_late] += pmts.drawn(pmts.late_quantiles(size), rng.random(np.count_nonzero(is_late)))
+        chance = rng.random(len(time))
+        rows = np.flatnonzero(chance < max(pmts.LATE_SHARE.values()))
+        is_small = modules_of(detector).is_small[light.sensor[rows]]
+        for size, own in (("small", rows[is_small]), ("large", rows[~is_small])):
+            late = own[chance[own] < pmts.LATE_SHARE[size]]
+            time[late] += pmts.drawn(pmts.late_quantiles(size), chance[late] / pmts.LATE_SHARE[size])
     return time
 
 
@@ -70,19 +72,32 @@ def read_tot(light: Light, rng: np.random.Generator) -> Hits:
     """Hits as KM3NeT records them: each with a charge of 1, and with the time for which it stays above threshold."""
     sensor, time, count = light
     rows, count, _ = _merge(_order(sensor, time), sensor, time, count, pmts.RISE_NS, 0.0)
-    charge = pmts.draw_small_charge(count, rng)
-    rows, charge = rows[charge > pmts.THRESHOLD_PE], charge[charge > pmts.THRESHOLD_PE]
-    if not len(rows):
-        return {"sensor": sensor[rows], "time": time[rows], "charge": charge, "tot": charge}
+    first, width_ns = _join(sensor[rows], time[rows], count, rng.integers(2**32))
+    rows = rows[first]
+    return {
+        "sensor": sensor[rows],
+        "time": time[rows],
+        "charge": np.ones(len(rows)),
+        "tot": pmts.saturated_tot(width_ns),
+    }
 
-    # Each sensor gets a stretch of one long clock, on which a hit joins those that have not yet ended.
-    width_ns = pmts.unsaturated_tot(charge)
-    start = time[rows] - time.min()
-    start += np.cumsum(np.diff(sensor[rows], prepend=-1) > 0) * (start.max() + width_ns.max() + 1)
-    end = np.maximum.accumulate(start + width_ns)
-    first = np.flatnonzero(np.append(True, start[1:] > end[:-1]))
-    tot = pmts.saturated_tot(end[np.append(first[1:], len(end)) - 1] - start[first])
-    return {"sensor": sensor[rows[first]], "time": time[rows[first]], "charge": np.ones(len(first)), "tot": tot}
+
+@numba.njit(cache=True, nogil=True)
+def _join(sensor: np.ndarray, time: np.ndarray, count: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each hit's first pulse and its whole width. Pulses come by sensor and time. Those that overlap are joined."""
+    np.random.seed(seed)
+    first, width_ns = np.empty(len(time), np.int64), np.empty(len(time))
+    hits, current, start_ns, end_ns = 0, -1, 0.0, 0.0
+    for row in range(len(time)):
+        own_ns = pmts.draw_width(count[row])
+        if own_ns == 0:
+            continue
+        if sensor[row] != current or time[row] > end_ns:
+            first[hits], current, start_ns, end_ns = row, sensor[row], time[row], time[row]
+            hits += 1
+        end_ns = max(end_ns, time[row] + own_ns)
+        width_ns[hits - 1] = end_ns - start_ns
+    return first[:hits], width_ns[:hits]
 
 
 def _order(sensor: np.ndarray, time: np.ndarray) -> np.ndarray:

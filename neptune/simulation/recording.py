@@ -1,9 +1,9 @@
 """From the photoelectrons of events to what the detector records: readout, backgrounds, flags and trigger."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
-from typing import Any, NamedTuple
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,8 @@ from neptune.shifts.config import ShiftConfig
 from neptune.shifts.modules import modules_of
 from neptune.shifts.pmts import AFTERPULSE_SHARE
 from neptune.shifts.windows import margins_ns
-from neptune.simulation import readout
 from neptune.simulation.config import SimulationConfig
-from neptune.simulation.readout import Hits
+from neptune.simulation.readout import Hits, arrival_times, read_pulses, read_tot, reads_tot
 from neptune.simulation.triggers import CoincidenceTrigger, lights_enough_modules
 
 _USUAL_GLOW_SHARE = 0.02
@@ -30,32 +29,35 @@ class NoTriggerError(NeptuneError):
     """The detector records none of the events that were asked for."""
 
 
-class Record(NamedTuple):
-    """One readout."""
+class Readout(NamedTuple):
+    """One event before its backgrounds are added."""
 
     hits: Hits
     window: tuple[float, float]
     """Its start and end in ns. NaN if nothing was read."""
 
 
-def to_events(
-    detector: Detector, records: Sequence[Record], event_id: np.ndarray, labels: Mapping[str, Any] | None = None
-) -> Events:
-    columns = {name: np.concatenate([record.hits[name] for record in records]) for name in records[0].hits}
-    offsets = offsets_from_counts(np.array([len(record.hits["time"]) for record in records]))
-    windows = dict(zip(WINDOW_LABELS, np.array([record.window for record in records]).T, strict=True))
+class Record(NamedTuple):
+    """One finished event, left among those that were made with it."""
+
+    batch: Events
+    row: int
+
+
+def to_events(detector: Detector, readouts: Sequence[Readout], event_id: np.ndarray) -> Events:
+    columns = {name: np.concatenate([readout.hits[name] for readout in readouts]) for name in readouts[0].hits}
+    offsets = offsets_from_counts(np.array([len(readout.hits["time"]) for readout in readouts]))
+    labels = dict(zip(WINDOW_LABELS, np.array([readout.window for readout in readouts]).T, strict=True))
     sensor, time, charge = (columns.pop(name) for name in ("sensor", "time", "charge"))
-    labels = {**(labels or {}), **windows}
-    return Events.from_hits(detector, offsets, sensor, time, charge, event_id=event_id, labels=labels, extras=columns)
+    xyz = detector.positions.take(sensor, axis=0).T
+    return Events.from_hits(
+        detector, offsets, sensor, time, charge, event_id=event_id, labels=labels, xyz=list(xyz), extras=columns
+    )
 
 
-def to_records(events: Events) -> list[Record]:
-    columns = {"sensor": events.sensor, "time": events.time, "charge": events.charge, **events.extras}
-    windows = zip(*(events.label(name).tolist() for name in WINDOW_LABELS), strict=True)
-    return [
-        Record({name: column[start:stop].copy() for name, column in columns.items()}, window)
-        for (start, stop), window in zip(pairwise(events.offsets.tolist()), windows, strict=True)
-    ]
+def gathered(records: Sequence[Record]) -> Events:
+    runs = [(batch, [record.row for record in run]) for batch, run in groupby(records, lambda record: record.batch)]
+    return Events.concatenate([batch if len(rows) == len(batch) else batch[rows] for batch, rows in runs])
 
 
 class Recorder:
@@ -64,7 +66,7 @@ class Recorder:
     def __init__(self, config: SimulationConfig, detector: Detector) -> None:
         self.config, self.detector = config, detector
         self.margins_ns = margins_ns(detector)
-        self._reads_tot = readout.reads_tot(config, detector)
+        self._reads_tot = reads_tot(config, detector)
         usual_glow = _USUAL_GLOW_SHARE if config.has_noise and detector.medium == "water" else 0.0
         size = "small" if modules_of(detector).is_small.mean() > 0.9 else "large"
         self._backgrounds = ShiftConfig(
@@ -76,11 +78,11 @@ class Recorder:
         has_flags = config.has_noise or config.chosen_trigger == "coincidence"
         self._trigger = CoincidenceTrigger(detector) if has_flags else None
 
-    def read(self, light: Light, start_ns: float, rng: np.random.Generator) -> Record | None:
+    def read(self, light: Light, start_ns: float, rng: np.random.Generator) -> Readout | None:
         """The hits that one event's light makes, or None if they cannot trigger. The event began at `start_ns`."""
         config = self.config
-        light = light._replace(time=readout.arrival_times(light, self.detector, config, rng))
-        hits = readout.read_tot(light, rng) if self._reads_tot else readout.read_pulses(light, config, rng)
+        light = light._replace(time=arrival_times(light, self.detector, config, rng))
+        hits = read_tot(light, rng) if self._reads_tot else read_pulses(light, config, rng)
         time, trigger = hits["time"], config.chosen_trigger
         if trigger == "coincidence" and not len(time):
             return None
@@ -90,28 +92,26 @@ class Recorder:
             return None
         first, last = (time.min(), time.max()) if len(time) else (start_ns if config.has_noise else np.nan,) * 2
         hits["is_signal"] = np.ones(len(time), np.float32)
-        return Record(hits, (first - self.margins_ns[0], last + self.margins_ns[1]))
+        return Readout(hits, (first - self.margins_ns[0], last + self.margins_ns[1]))
 
-    def dark(self, start_ns: float, end_ns: float) -> Record:
+    def dark(self, start_ns: float, end_ns: float) -> Readout:
         """A readout without any hit."""
-        names = ["sensor", "time", "charge", *["tot"] * self._reads_tot, "is_signal"]
-        return Record(dict.fromkeys(names, np.zeros(0)), (start_ns, end_ns))
+        columns = dict.fromkeys(["time", "charge", *["tot"] * self._reads_tot, "is_signal"], np.zeros(0))
+        return Readout({"sensor": np.zeros(0, np.int32), **columns}, (start_ns, end_ns))
 
-    def complete(self, records: Sequence[Record], keys: np.ndarray) -> list[Record | None]:
+    def complete(self, readouts: Sequence[Readout], keys: np.ndarray) -> list[Record | None]:
         """Add the backgrounds and the flags, given a random integer for each event. None where no trigger is made.
 
-        A trigger counts only if the particles' light takes part. Those of noise alone are `--kind noise`.
+        A particle's light must take part in the trigger, or else the event would be one of noise.
         """
-        if not records or not (self._backgrounds.strengths() or self._trigger):
-            return list(records)
-        events = self.with_backgrounds(records, keys)
-        if self.config.chosen_trigger != "coincidence":
-            return list(to_records(events))
-        is_kept = reduce_events(np.maximum, events.extras["triggered"] * events.extras["is_signal"], events.offsets) > 0
-        return [record if kept else None for record, kept in zip(to_records(events), is_kept, strict=True)]
-
-    def with_backgrounds(self, records: Sequence[Record], keys: np.ndarray) -> Events:
-        return self.flagged(apply_shift(to_events(self.detector, records, keys), self._backgrounds))
+        if not readouts:
+            return []
+        events = self.flagged(apply_shift(to_events(self.detector, readouts, keys), self._backgrounds))
+        is_kept = np.ones(len(events), bool)
+        if self.config.chosen_trigger == "coincidence":
+            counted = events.extras["triggered"] * (1 if self.config.kind == "noise" else events.extras["is_signal"])
+            is_kept = reduce_events(np.maximum, counted, events.offsets) > 0
+        return [Record(events, row) if kept else None for row, kept in enumerate(is_kept)]
 
     def flagged(self, events: Events) -> Events:
         """With the columns `hlc` and `triggered`, where the settings call for them."""
