@@ -11,7 +11,8 @@ from neptune.events import EventStore
 CASES = {
     "few tracks": (0.005, "--kind track"),
     "tracks": (1, "--kind track"),
-    "tracks in water": (0.25, "--kind track --geometry arca"),
+    "tracks in ARCA": (0.25, "--kind track --geometry arca"),
+    "tracks in ARCA with noise": (0.15, "--kind track --geometry arca --noise"),
     "cascades": (0.25, "--kind double-cascade"),
     "bundles": (0.05, "--kind bundle"),
     "10 PeV showers": (0.005, "--kind cascade --contained --min_energy 1e7 --max_energy 1e7"),
@@ -20,7 +21,7 @@ CASES = {
 
 
 def simulate(events: int, options: list[str], out: Path) -> Usage:
-    return measure("-m", "neptune", "simulate", "--events", events, "--out", out, "--overwrite", *options)
+    return measure("-m", "neptune", "simulate", "--events", events, "--out", out, "--overwrite", "--seed", 0, *options)
 
 
 def main() -> None:

@@ -66,15 +66,18 @@ def mute(t: np.ndarray, offsets: np.ndarray, sensor: np.ndarray, muted: np.ndarr
 
 
 def draw_afterpulses(events: Events, per_photoelectron: np.ndarray, random: EventRandom) -> NewHits:
-    # Rounding at random keeps the mean.
+    """A pulse's afterpulses make at most two hits, which keeps a bright event small, as a digitiser does."""
     mean = np.repeat(per_photoelectron, events.num_hits) * np.maximum(events.charge, 0)
-    counts = (mean + random.uniform(events.offsets)).astype(np.int64)
-    offsets = offsets_from_counts(counts)[events.offsets]
-    sensor, chance = np.repeat(events.sensor, counts), random.uniform(offsets)
+    counts = (mean + random.uniform(events.offsets)).astype(np.int64)  # Rounding at random keeps the mean.
+    halves = np.column_stack([(counts + 1) // 2, counts // 2]).ravel()
+    parent, count = np.flatnonzero(halves) // 2, halves[halves > 0]
+    offsets = np.searchsorted(parent, events.offsets)
+    sensor, chance = events.sensor[parent], random.uniform(offsets)
     small, large = (drawn(afterpulse_quantiles(size), chance) for size in ("small", "large"))
-    t = np.repeat(events.t, counts) + np.where(modules_of(events.detector).is_small[sensor], small, large)
+    t = events.t[parent] + np.where(modules_of(events.detector).is_small[sensor], small, large)
     is_read = _is_read_out(events, offsets, t)
-    return NewHits(offsets_from_counts(is_read)[offsets], sensor[is_read], t[is_read])
+    charge = np.where(count > 1, count, np.nan)
+    return NewHits(offsets_from_counts(is_read)[offsets], sensor[is_read], t[is_read], charge[is_read])
 
 
 def _is_read_out(events: Events, offsets: np.ndarray, t: np.ndarray) -> np.ndarray:

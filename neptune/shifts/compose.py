@@ -106,7 +106,7 @@ def _add_and_lose(events: Events, strengths: Strengths, config: ShiftConfig, dic
 
 
 def expected_hits(events: Events, strengths: Strengths, config: ShiftConfig) -> np.ndarray:
-    """(B,) the mean number of hits that noise and afterpulses add. For bioluminescence it leaves out the veto."""
+    """(B,) the mean number of hits that noise adds, and an upper bound for afterpulses and bioluminescence."""
     detector, windows = events.detector, windows_of(events, config.window)
     expected = np.zeros(len(events))
     for name in strengths.keys() & _STEADY:
@@ -117,7 +117,7 @@ def expected_hits(events: Events, strengths: Strengths, config: ShiftConfig) -> 
         mean_hz = (high - low) / np.log(high / low) / 4
         expected += strengths["bioluminescence"] * len(detector) * mean_hz * 1e-9 * windows.duration
     if "afterpulses" in strengths:
-        expected += strengths["afterpulses"] * events.total_charge.clip(0)
+        expected += np.minimum(strengths["afterpulses"] * events.total_charge.clip(0), 2 * events.num_hits)
     return expected
 
 

@@ -19,18 +19,21 @@ class NewHits(NamedTuple):
     sensor: np.ndarray
     t: np.ndarray
     charge: np.ndarray | None = None
-    """By default that of single photoelectrons."""
+    """NaN, or None for all, stands for that of a single photoelectron."""
     extras: Mapping[str, np.ndarray] | None = None
     """Further columns. Those left out are filled in as for noise."""
 
 
 def joined(parts: Sequence[NewHits]) -> NewHits:
-    """One or more sets of single photoelectrons for the same events, as one set in time order."""
+    """One or more sets of hits for the same events, as one set in time order. Their extras are left out."""
     event = np.concatenate([owners(part.offsets) for part in parts])
     t = np.concatenate([part.t for part in parts], dtype=np.float32)
     order = np.argsort(event * (4.0 * float(np.abs(t).max(initial=1))) + t, kind="stable")
     offsets = np.sum([part.offsets for part in parts], axis=0)
-    return NewHits(offsets, np.concatenate([part.sensor for part in parts], dtype=np.int32)[order], t[order])
+    sensor, charge = np.concatenate([part.sensor for part in parts], dtype=np.int32), None
+    if any(part.charge is not None for part in parts):
+        charge = np.concatenate([np.full(len(p.t), np.nan) if p.charge is None else p.charge for p in parts])[order]
+    return NewHits(offsets, sensor[order], t[order], charge)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -119,7 +122,9 @@ def edit_hits(events: Events, *, t: np.ndarray | None = None, add: NewHits | Non
         y=merged(events.y, y),
         z=merged(events.z, z),
         t=times,
-        charge=merged(events.charge, charge if add.charge is None else add.charge),
+        charge=merged(
+            events.charge, charge if add.charge is None else np.where(np.isnan(add.charge), charge, add.charge)
+        ),
         sensor=merged(events.sensor, add.sensor),
         time_offset=events.time_offset + first,
         extras={name: merged(old, extras[name]) for name, old in events.extras.items()},

@@ -146,6 +146,8 @@ class SimulationConfig:
             )
         if self.tables and (self.engine == "photons" or self.ice):
             raise NeptuneError("--tables fixes the medium and needs the table engine. Drop it, or --ice and --engine.")
+        if self.readout == "tot" and self.shapes_pulses:
+            raise NeptuneError(f"--{self.shapes_pulses[0]} applies to pulses. Drop it, or --readout tot.")
         if self.device != "cpu" and self.engine != "photons":
             raise NeptuneError("The table engine runs on the CPU. Drop --device, or add --engine photons.")
 
@@ -180,6 +182,12 @@ class SimulationConfig:
     def seeded(self) -> Self:
         """With a fresh seed, if it has none. That has at most 15 digits, and so survives JSON and spreadsheets."""
         return replace(self, seed=secrets.randbelow(10**15)) if self.seed is None else self
+
+    @property
+    def shapes_pulses(self) -> list[str]:
+        """The options that were changed among those which only the readout of pulses has."""
+        names = ("charge_spread", "saturation_pe_per_ns", "merge_ns")
+        return [name for name in names if getattr(self, name) != getattr(SimulationConfig, name)]
 
     @property
     def has_noise(self) -> bool:

@@ -35,7 +35,7 @@ def collect(batches: Iterable[Light]) -> Light:
 
 
 def reads_tot(config: SimulationConfig, detector: Detector) -> bool:
-    if config.readout is not None:
+    if config.readout is not None or config.shapes_pulses:
         return config.readout == "tot"
     modules = modules_of(detector)
     return bool(((modules.kind == "km3net") & (modules.count > 1)).all())

@@ -1,12 +1,14 @@
 """The detectors' own backgrounds against closed forms and brute force, and the columns and windows of added hits."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
 from scipy import stats
 
+from neptune import read_events
 from neptune.events import Detector, Events, EventStore, write_store
 from neptune.events.arrays import builtin_detector, string_rows, triangular_grid, with_modules
 from neptune.events.random import EventRandom
@@ -208,3 +210,15 @@ def test_augmentation_never_empties_an_event():
     assert result.labels.equals(events.labels)
     assert result.num_hits.min() > 0
     assert result.num_hits.sum() < events.num_hits.sum()
+
+
+def test_noise_on_km3nets_own_events(cli, tmp_path):
+    testdata = pytest.importorskip("km3net_testdata")
+    folder = Path(testdata.data_path("detx")).parent
+    (path,), (geometry,) = folder.glob("offline/mcv6.0.gsg_muon_highE*.905.root"), folder.glob("detx/D_ORCA006_*")
+    cli("noise", path, "--geometry", geometry, "--out", tmp_path / "noisy")
+    before, after = read_events(path, geometry=geometry), EventStore.open(tmp_path / "noisy").read()
+    duration_ns = before.t[before.offsets[1:] - 1]
+    np.testing.assert_allclose(after.t[after.offsets[1:] - 1], duration_ns, atol=0.1)
+    assert len(after.t) - len(before.t) == pytest.approx(duration_ns.sum() * 1e-9 * 108 * 162_500, rel=0.05)
+    assert after.extras["triggered"].sum() == before.extras["triggered"].sum()

@@ -75,6 +75,12 @@ def test_afterpulses_follow_the_charge():
     assert [np.mean(result.t[late] < delay_ns) for delay_ns in (3800, 7833)] == pytest.approx([0.35, 0.74], abs=0.025)
 
 
+def test_a_bright_pulse_has_few_but_large_afterpulses():
+    result = shifted(every_module(charge=1000), afterpulses=0.06)
+    assert set(result.charge[result.t > 0]) == {30}
+    assert len(result.t) == 3 * 2 * 5160
+
+
 def test_a_share_of_events_gets_one_whole_muon():
     added = shifted(muon_share=0.4).total_charge - EVENTS.total_charge
     assert np.mean(added > 0.1) == pytest.approx(0.4, abs=0.08)

@@ -180,6 +180,7 @@ def test_recipes_run(cli, recipe, tmp_path):
         ("--kind bundle --events 5 --geometry orca --depth_m 800", "below the surface"),
         ("--kind track --events 5 --trigger_modules 6000", "can never fire"),
         ("--kind cascade --events 5 --min_energy 1 --max_energy 2 --trigger_modules 50", "None of the first"),
+        ("--kind track --events 5 --readout tot --merge_ns 0", "applies to pulses"),
         ("--kind noise --events 5 --trigger modules", "holds no particle"),
         ("--kind track --events 5 --geometry arca --volume dense", "Drop --volume"),
         ("--kind track --events 5 --arrays 2", "applies to --geometry random"),

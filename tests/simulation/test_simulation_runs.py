@@ -88,7 +88,7 @@ def test_afterpulses_are_no_signal():
     events = events_of(afterpulses=True)
     is_signal = events.extras["is_signal"] > 0
     # Some of the latest fall behind the window's end.
-    assert 0.045 < np.count_nonzero(~is_signal) / events.charge[is_signal].sum() < 0.062
+    assert 0.045 < events.charge[~is_signal].sum() / events.charge[is_signal].sum() < 0.062
 
 
 def test_orca_looks_like_km3nets_files_down_to_a_few_gev():
@@ -101,6 +101,16 @@ def test_orca_looks_like_km3nets_files_down_to_a_few_gev():
     assert is_signal[is_triggered].mean() > 0.9
     assert 0.01 < is_signal.mean() < 0.2
     assert events.t.max() < 7000
+
+
+def test_an_option_of_pulses_chooses_pulses_in_the_sea():
+    assert "tot" not in events_of(geometry="arca", events=2, merge_ns=0).extras
+
+
+@pytest.mark.parametrize("geometry", ["icecube", "arca"])
+def test_a_shower_of_one_eev_stays_small(geometry):
+    events = events_of(events=1, geometry=geometry, min_energy=1e9, max_energy=1e9, contained=True, noise=True)
+    assert 5000 < len(events.t) < 300_000
 
 
 def test_the_dense_volume_is_deepcore():
