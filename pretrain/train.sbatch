@@ -16,7 +16,8 @@ MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 export MASTER_ADDR MASTER_PORT=$((20000 + SLURM_JOB_ID % 10000)) WORLD_SIZE=$SLURM_NTASKS
 
 # One task for each GPU and no launcher in between, so that Slurm's warning reaches the training processes.
-srun bash -c 'RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID exec python -m neptune "$@"' neptune "$@"
+# srun does not inherit --cpus-per-task, and the loader processes need those cores.
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" bash -c 'RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID exec python -m neptune "$@"' neptune "$@"
 status=$?
 if [ "$status" -eq 75 ]; then
     scontrol requeue "$SLURM_JOB_ID"

@@ -4,11 +4,13 @@ import gc
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from itertools import pairwise
 
 from neptune import __version__
 from neptune.errors import NeptuneError, StoppedEarly
+from neptune.stopping import stopping_at_once
 
 COMMANDS = {
     "demo": "Simulate, pretrain, finetune and compare, in a few minutes",
@@ -74,7 +76,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     # Schedulers stop jobs with SIGTERM. Unwinding removes partial outputs and temporary stores.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        run_command(command, arguments)
+        # Slurm's warning can come while torch is still being imported.
+        with stopping_at_once() if command in _RUN_AS_RANKS else nullcontext():
+            run_command(command, arguments)
     except StoppedEarly as stop:
         print(f"neptune {command}: {stop}", file=sys.stderr)
         sys.exit(stop.EXIT_STATUS)

@@ -29,7 +29,7 @@ def direction_columns(direction: np.ndarray) -> dict[str, np.ndarray]:
 
 def prediction_table(events: Events, status: np.ndarray, columns: Mapping[str, np.ndarray]) -> pa.Table:
     """Join (B,) `columns` with the events' ids. Values are null wherever the (B,) `status` is not "ok"."""
-    failed = np.asarray(status) != OK
+    failed = mask if (mask := np.asarray(status) != OK).any() else None
     table = {"event_id": events.event_id, "status": pa.array(status, pa.string())}
     table |= {name: pa.array(np.asarray(values, np.float64), mask=failed) for name, values in columns.items()}
     table |= {name: events.labels[name] for name in events.labels.column_names if name.startswith(SOURCE_PREFIX)}

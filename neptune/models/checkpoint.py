@@ -104,9 +104,9 @@ def build_model(description: Mapping[str, Any]) -> Model:
         HEADS
     )
     if unknown:
-        plugins = " ".join(map(str, fields["plugins"])) or "MODULE"
+        plugins = " ".join(f"--plugin {name}" for name in fields["plugins"] or ["MODULE"])
         raise NeptuneError(
-            f"It needs the backbone or head {min(unknown)!r}, which a plugin defines. Pass --plugin {plugins}; "
+            f"It needs the backbone or head {min(unknown)!r}, which a plugin defines. Pass {plugins}; "
             "in Python, import it first"
         )
     kind = BACKBONES[architecture["backbone"]]

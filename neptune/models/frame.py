@@ -19,7 +19,7 @@ _SWAY_M = 4.0
 _GRID_ERROR_M = 40.0
 """The same for IceCube, whose real strings are off the built-in grid."""
 _FAR_M = 100.0
-"""No module of IceCube lies this far from every module of another table of it."""
+"""No string of IceCube lies this far from every string in another table of it."""
 ANY_DETECTOR = Detector(
     name="any detector",
     positions=np.zeros((0, 3)),
@@ -122,7 +122,8 @@ def shared_origin(reference: Detector, other: Detector) -> np.ndarray | None:
     known = reference.module_positions - reference.origin
     if reference.family and other.family:
         # A model of DeepCore alone is of IceCube's family, but has never seen the other strings.
-        covered = not reference.complete or _share_near(other.module_positions - other.origin, known, _FAR_M) == 1
+        strings = (other.positions - other.origin)[np.unique(other.string, return_index=True)[1], :2]
+        covered = not reference.complete or all(np.hypot(*(known[:, :2] - xy).T).min() < _FAR_M for xy in strings)
         return other.origin if reference.family == other.family and covered else None
     if reference.complete and other.complete and (reference.family or reference.medium != other.medium):
         return None
