@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-from neptune.optics.medium import Scaling
+from neptune.optics.medium import Z_MAX, Z_MIN, Scaling
 from neptune.progress import note
 
 
@@ -16,12 +16,12 @@ class Options(Scaling):
     out: Path
     """The folder to write."""
     quick: bool = False
-    """Make coarser and noisier tables, in about a minute."""
+    """Make coarser and noisier tables, in a few minutes."""
     steps: int | None = None
-    """Photon steps at each depth: 50 million, or 10 million with --quick."""
-    z_min: float = -680.0
-    """Lowest module to cover, in metres above the detector's origin. Leave room for the tilt."""
-    z_max: float = 620.0
+    """Photon steps at each depth of clear ice: 50 million, or 10 million with --quick."""
+    z_min: float = Z_MIN
+    """Lowest module to cover, in metres above a depth of 1948.07 m, which is IceCube's z. Leave room for the tilt."""
+    z_max: float = Z_MAX
     """Highest module to cover."""
     seed: int = 0
     """The same seed gives the same tables on any number of threads."""

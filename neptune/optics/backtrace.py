@@ -17,7 +17,13 @@ import numpy as np
 
 from neptune.optics.compiling import inlined, kernel
 from neptune.optics.cone import CONE_SHAPE, score_cone
-from neptune.optics.directions_fit import DirectionTally, empty_direction_tally, murkiness_at, score_direction
+from neptune.optics.directions_fit import (
+    DirectionTally,
+    empty_direction_tally,
+    empty_histogram,
+    murkiness_at,
+    score_direction,
+)
 from neptune.optics.emitters import LIGHT_SPEED
 from neptune.optics.medium import ARRIVAL_COSINES, WAVELENGTHS, Medium
 from neptune.optics.splines import (
@@ -60,37 +66,40 @@ MUON_LIGHT_FACTOR = 1.3
 _SPLIT_RANGE_M = 320.0
 _MAX_SHIELDING = 12.0
 _STACK_SIZE = 256
+_LEAN_SHARE = 0.2
+"""Scoring a direction costs more than all the rest, and the lean is smooth."""
 _GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 
 
 class Tally(NamedTuple):
-    """Weighted metres of path."""
+    """Weighted metres of path. The last axis is the collector, which keeps both scores of a point side by side."""
 
     paths: np.ndarray
-    """(r, zenith, opening, azimuth, time). For showers the two middle angles are the photon's, else the track's."""
+    """(r, zenith, opening, azimuth, time, 2). For showers the two middle angles are the photon's, else the track's."""
     moments: np.ndarray
-    """(r, zenith, 2) the sums of the scores and of their squares."""
+    """(r, zenith, 2, 2) the sums of the scores and of their squares."""
+
+    def of(self, collector: int) -> "Tally":
+        """Without the last axis."""
+        return Tally(np.ascontiguousarray(self.paths[..., collector]), self.moments[..., collector])
 
 
 class Record(NamedTuple):
     """What the photons of one height have scored. Each pair is for showers and muons."""
 
-    standard: tuple[Tally, Tally]
-    bare: tuple[Tally, Tally]
+    tallies: tuple[Tally, Tally]
     directions: tuple[DirectionTally, DirectionTally]
     cone: np.ndarray
     """As `score_cone` takes it."""
+    direction_share: float
+    """Only this share of the points is scored in `directions` and `cone`."""
     weights: np.ndarray
     """(`ARRIVAL_COSINES`, 2) for the standard and the bare collector."""
 
 
-def _empty_tallies() -> tuple[Tally, Tally]:
+def _empty_tally(openings: int, azimuths: int) -> Tally:
     sites = (R_CELLS, ZENITH_CELLS)
-    shower, muon = (
-        Tally(np.zeros((*sites, *angles, TIME_CELLS), np.float32), np.zeros((*sites, 2)))
-        for angles in ((PHOTON_OPENING_CELLS, SHOWER_AZIMUTH_CELLS), (1, MUON_AZIMUTH_CELLS))
-    )
-    return shower, muon
+    return Tally(np.zeros((*sites, openings, azimuths, TIME_CELLS, 2), np.float32), np.zeros((*sites, 2, 2)))
 
 
 def attenuation_lengths(medium: Medium) -> np.ndarray:
@@ -105,17 +114,17 @@ def _cell(share: float, cells: int) -> np.uint64:
 
 @inlined
 def _score(
-    standard: Tally, bare: Tally, r: float, sight: Vector, direction: Vector, delay: float, weights: tuple[float, float]
+    tally: Tally, r: float, sight: Vector, direction: Vector, delay: float, weights: tuple[float, float]
 ) -> None:
     zenith, opening, azimuth = sight_angles(sight, direction)
-    shape = bare.paths.shape
+    shape = tally.paths.shape
     i, j = _cell(math.sqrt(r / MAX_DISTANCE_M), R_CELLS), _cell(zenith / math.pi, ZENITH_CELLS)
     k, m = _cell(math.sqrt(opening / math.pi), shape[2]), _cell(azimuth / math.pi, shape[3])
     n = _cell(math.log(1.0 + max(delay, 0.0) / DELAY_OFFSET_NS) / (LOG_DELAY_STEP * TIME_CELLS), TIME_CELLS)
-    for tally, weight in ((standard, weights[0]), (bare, weights[1])):
-        tally.paths[i, j, k, m, n] += weight
-        tally.moments[i, j, 0] += weight
-        tally.moments[i, j, 1] += weight * weight
+    for collector in range(2):
+        tally.paths[i, j, k, m, n, collector] += weights[collector]
+        tally.moments[i, j, 0, collector] += weights[collector]
+        tally.moments[i, j, 1, collector] += weights[collector] * weights[collector]
 
 
 @inlined
@@ -147,16 +156,19 @@ def _tally(
     row = _cell((travel[2] + 1.0) / 2, len(record.weights))
     weights = weight * record.weights[row, 0], weight * record.weights[row, 1]
     state, closest, aside, track, track_delay = beside_track(optics, fastest, wavelength, offset, emission, time, state)
-    if closest < MAX_DISTANCE_M:
-        _score(record.standard[1], record.bare[1], closest, aside, track, track_delay, weights)
-        score_direction(record.directions[1], closest, aside, track, track_delay, wavelength, travel, weights[1])
+    state, chance = uniform(state)
     r, sight = split_length(offset)
+    delay, showers = time - r * fastest, record.directions[0]
+    if closest < MAX_DISTANCE_M:
+        _score(record.tallies[1], closest, aside, track, track_delay, weights)
+        if chance < record.direction_share:
+            score_direction(record.directions[1], closest, aside, track, track_delay, wavelength, travel, weights[1])
     if r < MAX_DISTANCE_M:
-        delay, showers = time - r * fastest, record.directions[0]
-        _score(record.standard[0], record.bare[0], r, sight, emission, delay, weights)
-        state, axis = emitted(optics, wavelength, emission, 0.0, state)  # A shower that could have sent it.
-        score_direction(showers, r, sight, axis, delay, wavelength, travel, weights[1])
-        score_cone(record.cone, r, showers.murkiness, (dot(sight, axis), dot(sight, track)), delay, weights[1])
+        _score(record.tallies[0], r, sight, emission, delay, weights)
+        if chance < record.direction_share:
+            state, axis = emitted(optics, wavelength, emission, 0.0, state)  # A shower that could have sent it.
+            score_direction(showers, r, sight, axis, delay, wavelength, travel, weights[1])
+            score_cone(record.cone, r, showers.murkiness, (dot(sight, axis), dot(sight, track)), delay, weights[1])
     return state
 
 
@@ -261,22 +273,30 @@ def _trace(optics: Optics, plan: Plan, key: Bits, steps: int, record: Record) ->
 
 
 def trace(
-    medium: Medium, optics: Optics, module_z: float, steps: int, histograms: list[np.ndarray], rng: np.random.Generator
+    medium: Medium,
+    optics: Optics,
+    module_z: float,
+    steps: int,
+    histograms: list[np.ndarray] | None,
+    rng: np.random.Generator,
 ) -> Record:
     """The tallies' paths are in photoelectrons × m³ × sr per metre of a lone particle's track.
 
-    `optics` is that of the medium, which must be flat and isotropic. `histograms` are the pilots' of directions.
+    `optics` is that of the medium, which must be flat and isotropic. `histograms` are the pilots' of directions,
+    or None for a pilot.
     """
     density = (medium.acceptance / medium.acceptance.mean() + 1) / 2  # Halfway between the two collectors.
     cumulative = np.concatenate([[0], np.cumsum(density)])
     quantiles = (np.arange(1 << 15) + 0.5) / (1 << 15) * cumulative[-1]
     launch_cosines = -np.interp(quantiles, cumulative, np.linspace(-1, 1, len(ARRIVAL_COSINES) + 1))
     murkiness = float(murkiness_at(medium, np.array(module_z)))
-    directions = tuple(empty_direction_tally(murkiness, histogram) for histogram in histograms)
+    share, histograms = (_LEAN_SHARE, histograms) if histograms else (1.0, [*map(empty_histogram, (False, True))])
+    showers, muons = (empty_direction_tally(murkiness, histogram) for histogram in histograms)
+    tallies = _empty_tally(PHOTON_OPENING_CELLS, SHOWER_AZIMUTH_CELLS), _empty_tally(1, MUON_AZIMUTH_CELLS)
     cone, weights = np.zeros((3, *CONE_SHAPE)), np.column_stack([medium.acceptance / density, 1 / density])
-    record = Record(_empty_tallies(), _empty_tallies(), (directions[0], directions[1]), cone, weights)
+    record = Record(tallies, (showers, muons), cone, share, weights)
     plan = plan_walk(medium, optics, module_z, launch_cosines)
     photons = _trace(optics, plan, rng.integers(2**64, dtype=Bits), steps, record)
-    for tally in (*record.standard, *record.bare):
+    for tally in tallies:
         tally.paths[:] *= medium.photons_per_m * 4 * np.pi * np.pi * medium.module_radius**2 / photons
     return record

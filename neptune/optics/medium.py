@@ -12,6 +12,8 @@ from neptune.optics.tilt import NO_TILT, Tilt, moved_tilt
 
 SCATTERING_ANGLES = 4096
 WAVELENGTHS = 64
+Z_MIN, Z_MAX = -800.0, 700.0
+"""The heights that tables cover by default: IceCube-Gen2's, with room for the tilt."""
 ARRIVAL_COSINES = (np.arange(512) + 0.5) / 256 - 1
 """Where the angular acceptance is listed: the z component of the photon's direction of travel."""
 

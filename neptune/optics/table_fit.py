@@ -13,7 +13,7 @@ from scipy.interpolate import BSpline
 from neptune.optics.cells import Cells
 from neptune.optics.emitters import LIGHT_SPEED
 from neptune.optics.medium import Medium
-from neptune.optics.splines import AMPLITUDE_RANK, DELAY_RANK, R_CELLS, ZENITH_CELLS, Table
+from neptune.optics.splines import AMPLITUDE_RANK, DELAY_RANK, R_CELLS, ROOT_R_STEP, ZENITH_CELLS, Table
 from neptune.optics.tables import QUANTUM
 
 _Ends = Literal["free", "even", "odd"]
@@ -22,6 +22,8 @@ _STIFFNESS = 40.0
 """The penalty on a second difference of coefficients, in scores. Sites with far more than this are not smoothed."""
 _TRUSTED_SCORES = 20_000.0
 """Sites with this many count in full towards the choice of patterns."""
+_ROUNDING = 2 ** np.digitize((ROOT_R_STEP * np.arange(-1, R_CELLS + 2)) ** 2, [130, 300])
+"""In quanta, at each distance. Far light is known less precisely, and its noise would fill the file."""
 
 
 class Patterns(NamedTuple):
@@ -111,7 +113,7 @@ def _fit_axis(
     return np.moveaxis(fitted, -2, axis), np.moveaxis(weights @ design, -1, axis)
 
 
-def _fit_sites(values: np.ndarray, scores: np.ndarray, is_round: np.ndarray) -> np.ndarray:
+def _fit_sites(values: np.ndarray, scores: np.ndarray, is_round: np.ndarray, coarseness: int) -> np.ndarray:
     """(z, r, zenith, term) coefficients, fitted one coordinate after the other."""
     depths = len(values)
     values, scores = _fit_axis(values, scores, 1, _cell_design(R_CELLS, power=2), "free", _STIFFNESS)
@@ -119,7 +121,8 @@ def _fit_sites(values: np.ndarray, scores: np.ndarray, is_round: np.ndarray) -> 
     even, odd = (
         _fit_axis(values, scores, 2, _cell_design(ZENITH_CELLS), ends, _STIFFNESS)[0] for ends in ("even", "odd")
     )
-    return np.ascontiguousarray(np.rint(np.where(is_round, even, odd) / QUANTUM) * QUANTUM, np.float32)
+    quanta = coarseness * QUANTUM * _ROUNDING[:, None, None]
+    return np.ascontiguousarray(np.rint(np.where(is_round, even, odd) / quanta) * quanta, np.float32)
 
 
 def _fit_patterns(patterns: Patterns) -> np.ndarray:
@@ -134,12 +137,17 @@ def _fit_patterns(patterns: Patterns) -> np.ndarray:
 
 
 def fit_table(
-    projections: np.ndarray, patterns: tuple[Patterns, Patterns], z: np.ndarray, medium: Medium, is_track: bool
+    projections: np.ndarray,
+    patterns: tuple[Patterns, Patterns],
+    z: np.ndarray,
+    medium: Medium,
+    is_track: bool,
+    coarseness: int,
 ) -> Table:
-    """A table from the results of `project` at evenly spaced heights `z`."""
+    """A table from the results of `project` at evenly spaced heights `z`, rounded `coarseness` times more coarsely."""
     amplitude, delay = patterns
     is_round = np.concatenate([amplitude.is_round, delay.is_round])
-    sites = _fit_sites(projections[..., :-1], projections[..., -1].astype(float), is_round)
+    sites = _fit_sites(projections[..., :-1], projections[..., -1].astype(float), is_round, coarseness)
     amplitude_sites = sites[..., :AMPLITUDE_RANK].copy()
     amplitude_patterns = _fit_patterns(amplitude)
     flat_patterns = amplitude_patterns.reshape(-1, AMPLITUDE_RANK).T

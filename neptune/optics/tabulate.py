@@ -19,9 +19,9 @@ from neptune.optics.backtrace import Record, trace
 from neptune.optics.cells import Cells, muon_cells, shower_cells, shower_kernel
 from neptune.optics.compiling import start_numba
 from neptune.optics.cone import cone_factors
-from neptune.optics.directions_fit import empty_histogram, fit_directions, murkiness_at, summary_of
+from neptune.optics.directions_fit import fit_directions, murkiness_at, summary_of
 from neptune.optics.media import BUILT_IN, load_medium
-from neptune.optics.medium import NOMINAL, Medium, Scaling
+from neptune.optics.medium import NOMINAL, Z_MAX, Z_MIN, Medium, Scaling
 from neptune.optics.splines import Table
 from neptune.optics.table_fit import Patterns, find_patterns, fit_table, project
 from neptune.optics.tables import FORMAT_VERSION, MARKER, BareTables, YieldTables, load_tables, save_tables
@@ -31,8 +31,10 @@ from neptune.progress import note, progress
 
 MAX_DEPTHS = 400
 _PILOT_DEPTHS = 8
-_TABLES = (False, True, False, True)
-"""Whether each is for tracks. The first two are for the standard module, and the others for a bare one."""
+_MAX_EFFORT = 2.5
+"""Dusty and shallow ice gets up to this many times the steps, since a step there gets less far."""
+_TABLES = ((False, 1), (True, 1), (False, 2), (True, 2))
+"""Whether each is for tracks, and its coarseness. The first two are the standard module's, the others a bare one's."""
 _UNLAYERED_BOOST = 3
 """A medium without layers has one depth, which gets the steps of this many."""
 _ANISOTROPY_STEP_SHARE, _MAX_ANISOTROPY_STEPS = 0.8, 25_000_000
@@ -44,10 +46,10 @@ class TabulationConfig:
     """How finely and how precisely to tabulate."""
 
     steps: int = 50_000_000
-    """Photon steps at each depth. Time grows in proportion, and noise falls with the square root."""
-    z_min: float = -680.0
-    """Lowest module to cover, in metres above the detector's origin. Leave room for the tilt."""
-    z_max: float = 620.0
+    """Photon steps at each depth of clear ice. Time grows in proportion, and noise falls with the square root."""
+    z_min: float = Z_MIN
+    """Lowest module to cover, in metres above a depth of 1948.07 m. Leave room for the tilt."""
+    z_max: float = Z_MAX
     """Highest module to cover."""
     z_step: float = 10.0
     """Metres between tabulated depths, at most."""
@@ -91,45 +93,45 @@ class _Tabulation:
         layered = medium.scattering.shape[1] > 1
         self.z = config.heights() if layered else np.zeros(1)
         self.steps = config.steps * (1 if layered else _UNLAYERED_BOOST)
+        self.murkiness = murkiness_at(self.medium, self.z)
+        self.effort = np.clip(self.murkiness, 1, _MAX_EFFORT)
         self.real_medium, self.source_z = medium, np.linspace(self.z[0], self.z[-1], len(self.z) // 2 + 1)
         self.optics, self.kernel = kernel_optics(self.medium), shower_kernel(medium)
 
-    def _trace(self, depth: int, histograms: list[np.ndarray], pilot: bool) -> tuple[list[Cells], Record]:
-        """The cells are those of `_TABLES`."""
-        rng, z = np.random.default_rng([self.seed, depth, pilot]), self.z[depth]
-        record = trace(self.medium, self.optics, z, self.steps // (2 if pilot else 1), histograms, rng)
+    def _trace(self, depth: int, histograms: list[np.ndarray] | None) -> tuple[list[Cells], Record]:
+        """The cells are those of `_TABLES`. A pilot has no `histograms` yet."""
+        pilot, z = histograms is None, self.z[depth]
+        steps = int(self.steps * self.effort[depth]) // (2 if pilot else 1)
+        record = trace(self.medium, self.optics, z, steps, histograms, np.random.default_rng([self.seed, depth, pilot]))
         cells = []
-        for showers, muons in (record.standard, record.bare):
+        for collector in range(2):
+            showers, muons = (tally.of(collector) for tally in record.tallies)
             cells += [shower_cells(showers, self.kernel, self.medium, z), muon_cells(muons, self.medium, z)]
         return cells, record
 
-    def pilot(self) -> tuple[list[tuple[Patterns, Patterns]], list[np.ndarray]]:
-        """From a run at a few depths: the patterns of each table, and the directions' histogram of each source."""
+    def pilot(self) -> tuple[list[tuple[Patterns, Patterns]], list[np.ndarray], np.ndarray]:
+        """From a few depths: the patterns of each table, the directions' histogram of each source, and the cone."""
 
         def run(depth: int) -> list[Any]:
-            cells, record = self._trace(depth, [empty_histogram(False), empty_histogram(True)], pilot=True)
-            return [*cells, *(tally.histogram for tally in record.directions)]
+            cells, record = self._trace(depth, None)
+            return [*cells, *(tally.histogram for tally in record.directions), record.cone]
 
         path = self.folder / "pilot.npz"
         if not path.exists():
             depths = np.unique(((np.arange(_PILOT_DEPTHS) + 0.5) * len(self.z) / _PILOT_DEPTHS).astype(int)).tolist()
-            *tables, showers, muons = zip(*_in_threads(run, depths, "Pilot depths", len(depths)), strict=True)
+            *tables, showers, muons, cone = zip(*_in_threads(run, depths, "Pilot depths", len(depths)), strict=True)
             found = [array for cells in tables for patterns in find_patterns(list(cells)) for array in patterns]
-            _save(path, [*found, sum(showers), sum(muons)])
-        *found, showers, muons = _load(path)
+            _save(path, [*found, sum(showers), sum(muons), sum(cone)])
+        *found, showers, muons, cone = _load(path)
         halves = list(map(Patterns, found[::2], found[1::2]))
-        return list(zip(halves[::2], halves[1::2], strict=True)), [showers, muons]
+        return list(zip(halves[::2], halves[1::2], strict=True)), [showers, muons], cone_factors(cone)
 
     def depths(self, patterns: list[tuple[Patterns, Patterns]], histograms: list[np.ndarray]) -> list[np.ndarray]:
-        """Stacked over z: what `project` gives for each table, what `summary_of` gives for each source, the cone."""
+        """Stacked over z: what `project` gives for each table, then what `summary_of` gives for each source."""
 
         def run(depth: int) -> list[np.ndarray]:
-            cells, record = self._trace(depth, histograms, pilot=False)
-            return [
-                *map(project, cells, patterns),
-                *chain.from_iterable(map(summary_of, record.directions)),
-                record.cone,
-            ]
+            cells, record = self._trace(depth, histograms)
+            return [*map(project, cells, patterns), *chain.from_iterable(map(summary_of, record.directions))]
 
         return self._each("Depths", len(self.z), run)
 
@@ -152,21 +154,20 @@ class _Tabulation:
         return [np.stack(arrays) for arrays in zip(*map(_load, paths), strict=True)]
 
     def tables(self) -> tuple[Table, Table, BareTables]:
-        patterns, histograms = self.pilot()
-        *projections, shower_sites, shower_colours, muon_sites, muon_colours, cone = self.depths(patterns, histograms)
+        patterns, histograms, cone = self.pilot()
+        *projections, shower_sites, shower_colours, muon_sites, muon_colours = self.depths(patterns, histograms)
         tables = [
-            fit_table(values, chosen, self.z, self.medium, is_track)
-            for values, chosen, is_track in zip(projections, patterns, _TABLES, strict=True)
+            fit_table(values, chosen, self.z, self.medium, *kind)
+            for values, chosen, kind in zip(projections, patterns, _TABLES, strict=True)
         ]
         if self.real_medium.anisotropy is not None:
             measured = self.anisotropy()
             tables = [
                 with_anisotropy(each, measured[each.is_track], self.source_z, self.real_medium) for each in tables
             ]
-        murkiness = murkiness_at(self.medium, self.z)
-        shower = fit_directions(histograms[0], murkiness, shower_sites, shower_colours)
-        muon = fit_directions(histograms[1], murkiness, muon_sites, muon_colours)
-        return tables[0], tables[1], BareTables(tables[2], tables[3], shower, muon, cone_factors(cone.sum(axis=0)))
+        shower = fit_directions(histograms[0], self.murkiness, shower_sites, shower_colours)
+        muon = fit_directions(histograms[1], self.murkiness, muon_sites, muon_colours)
+        return tables[0], tables[1], BareTables(tables[2], tables[3], shower, muon, cone)
 
 
 def _save(path: Path, arrays: Iterable[np.ndarray]) -> None:
