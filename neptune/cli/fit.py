@@ -16,6 +16,7 @@ from neptune.progress import note
 from neptune.readers import ReadOptions, open_data
 
 POSITIONAL = ("data",)
+COMMON = ("tables", "start", "geometry")
 _BATCH_EVENTS = 256
 """An interruption loses at most so many fits."""
 

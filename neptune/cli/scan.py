@@ -13,6 +13,7 @@ from neptune.progress import note
 from neptune.readers import ReadOptions, open_data
 
 POSITIONAL = ("data",)
+COMMON = ("event", "method", "tables", "geometry")
 _PICTURES = (".png", ".pdf", ".svg")
 
 

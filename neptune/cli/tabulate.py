@@ -6,6 +6,8 @@ from pathlib import Path
 from neptune.optics.medium import Z_MAX, Z_MIN, Scaling
 from neptune.progress import note
 
+COMMON = ("ice", "quick")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Scaling):

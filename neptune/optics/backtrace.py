@@ -17,6 +17,7 @@ import numpy as np
 
 from neptune.optics.compiling import inlined, kernel
 from neptune.optics.cone import CONE_SHAPE, score_cone
+from neptune.optics.directions import cell, distance_cell
 from neptune.optics.directions_fit import (
     DirectionTally,
     empty_direction_tally,
@@ -108,19 +109,14 @@ def attenuation_lengths(medium: Medium) -> np.ndarray:
 
 
 @inlined
-def _cell(share: float, cells: int) -> np.uint64:
-    return np.uint64(min(max(int(share * cells), 0), cells - 1))
-
-
-@inlined
 def _score(
     tally: Tally, r: float, sight: Vector, direction: Vector, delay: float, weights: tuple[float, float]
 ) -> None:
     zenith, opening, azimuth = sight_angles(sight, direction)
     shape = tally.paths.shape
-    i, j = _cell(math.sqrt(r / MAX_DISTANCE_M), R_CELLS), _cell(zenith / math.pi, ZENITH_CELLS)
-    k, m = _cell(math.sqrt(opening / math.pi), shape[2]), _cell(azimuth / math.pi, shape[3])
-    n = _cell(math.log(1.0 + max(delay, 0.0) / DELAY_OFFSET_NS) / (LOG_DELAY_STEP * TIME_CELLS), TIME_CELLS)
+    i, j = distance_cell(r), cell(zenith / math.pi, ZENITH_CELLS)
+    k, m = cell(math.sqrt(opening / math.pi), shape[2]), cell(azimuth / math.pi, shape[3])
+    n = cell(math.log(1.0 + max(delay, 0.0) / DELAY_OFFSET_NS) / (LOG_DELAY_STEP * TIME_CELLS), TIME_CELLS)
     for collector in range(2):
         tally.paths[i, j, k, m, n, collector] += weights[collector]
         tally.moments[i, j, 0, collector] += weights[collector]
@@ -153,7 +149,7 @@ def _tally(
 ) -> Bits:
     offset, emission = moved((0.0, 0.0, 0.0), position, -1.0), moved((0.0, 0.0, 0.0), direction, -1.0)
     travel = moved((0.0, 0.0, 0.0), launch, -1.0)
-    row = _cell((travel[2] + 1.0) / 2, len(record.weights))
+    row = cell((travel[2] + 1.0) / 2, len(record.weights))
     weights = weight * record.weights[row, 0], weight * record.weights[row, 1]
     state, closest, aside, track, track_delay = beside_track(optics, fastest, wavelength, offset, emission, time, state)
     state, chance = uniform(state)
@@ -211,7 +207,7 @@ def walk(score: Callable[..., Bits], record: Any, optics: Optics, plan: Plan, ke
     while steps > 0:
         # Even sequences of wavelength and direction take most of the noise out of the direct light.
         wavelength = photons % WAVELENGTHS
-        cosine = launch_cosines[_cell(photons * _GOLDEN_SECTION % 1.0, len(launch_cosines))]
+        cosine = launch_cosines[cell(photons * _GOLDEN_SECTION % 1.0, len(launch_cosines))]
         state, bits = draw(photon_state(key, photons))
         launch = direction = turned(optics, (0.0, 0.0, 1.0), cosine, math.sqrt(1.0 - cosine * cosine), bits)
         position = (0.0, 0.0, 0.0)
@@ -246,7 +242,7 @@ def walk(score: Callable[..., Bits], record: Any, optics: Optics, plan: Plan, ke
             r = math.sqrt(dot(position, position))
             rise = (position[2] + MAX_DISTANCE_M) / (2 * MAX_DISTANCE_M)
             surplus = log_weight + max(
-                min(r, _SPLIT_RANGE_M) / plan.split_length_m, shielding[_cell(rise, len(shielding))]
+                min(r, _SPLIT_RANGE_M) / plan.split_length_m, shielding[cell(rise, len(shielding))]
             )
             while surplus > 0.7 and waiting < len(stack):
                 log_weight, surplus = log_weight - math.log(2.0), surplus - math.log(2.0)

@@ -28,6 +28,7 @@ MAX_LEAN, LEAN_QUANTUM = 1.0, 1 / 32
 _ROOT_LEVELS = 255
 _LATENESS_STEP = 0.45
 _CONE_COSINE = 0.75
+"""Near the Cherenkov angle of both media. It only sets the frame of the histograms, so the format fixes it."""
 _CONE_SINE = math.sqrt(1 - _CONE_COSINE**2)
 
 

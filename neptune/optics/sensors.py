@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from neptune.events import Detector
+from neptune.events.arrays import builtin_detector
 from neptune.events.frames import ICECUBE_DEPTH_M, unit_vector
 from neptune.optics.compiling import inlined
 from neptune.optics.equipping import known_directions, module_kinds
@@ -20,8 +21,6 @@ from neptune.optics.transport import Vector
 DEAD = -1
 _DOWN = (0.0, 0.0, -1.0)
 _PLUMB = 0.99
-_SEA_DEPTH_M = 3114.0
-"""That of ARCA's centre."""
 _BINS = len(ARRIVAL_COSINES)
 _PROBES = unit_vector(np.arccos(ARRIVAL_COSINES), np.pi * (3 - np.sqrt(5)) * np.arange(_BINS))
 
@@ -101,7 +100,7 @@ def origin_depth(detector: Detector) -> float:
     """How far the origin lies below the surface: as stated, or else as in IceCube or ARCA."""
     if detector.depth_m is not None:
         return detector.depth_m
-    return ICECUBE_DEPTH_M if detector.medium == "ice" else _SEA_DEPTH_M
+    return ICECUBE_DEPTH_M if detector.medium == "ice" else origin_depth(builtin_detector("arca"))
 
 
 def origin_height(detector: Detector) -> float:
