@@ -77,6 +77,13 @@ def saturated_tot(width_ns: np.ndarray) -> np.ndarray:
     return np.round(width_ns / np.sqrt(1 + (width_ns / _TOT_SATURATION_NS) ** 2))
 
 
+def tot_from_charge(charge: np.ndarray) -> np.ndarray:
+    """The time over threshold of so many photoelectrons at once."""
+    return saturated_tot(
+        np.interp(charge, _CHARGES, _WIDTHS_NS) + np.maximum(charge - _CHARGES[-1], 0) * _TOT_NS_PER_PE
+    )
+
+
 def charge_from_tot(tot_ns: np.ndarray) -> np.ndarray:
     """The photoelectrons that give a time over threshold if they come at once. Beyond 200 ns it is about 90."""
     tot_ns = np.minimum(tot_ns, 200.0)

@@ -14,6 +14,7 @@ from neptune.events import Events
 from neptune.events.random import EventRandom, uniform_at
 from neptune.shifts.hits import edit_hits
 from neptune.shifts.modules import modules_of
+from neptune.shifts.pmts import charge_from_tot, tot_from_charge
 
 _NORMAL = ndtri((np.arange(2048) + 0.5) / 2048)
 """Quantiles, between which a lookup is several times faster than the function."""
@@ -64,17 +65,26 @@ def without(events: Events, lost: np.ndarray) -> Events:
 def lose_light(
     events: Events, efficiency: np.ndarray, spread: np.ndarray, by_module: EventRandom, random: EventRandom
 ) -> Events:
-    """A pulse stands for the nearest whole number of photoelectrons, each of which is kept or lost."""
+    """A pulse stands for the nearest whole number of photoelectrons, each of which is kept or lost.
+
+    A hit with a charge of 1 and a time over threshold tells its photoelectrons by that time, which then shrinks.
+    """
     from scipy.stats import binom
 
     relative = _moved(np.ones(len(events.t)), events, "module", spread, by_module)
     chance = (np.repeat(efficiency, events.num_hits) * relative).clip(0, 1)
     draw = random.uniform(events.offsets)
-    count = np.maximum(events.charge.round(), 1).astype(float)
+    charge, extras = events.charge.astype(float), dict(events.extras)
+    is_timed = (charge == 1) & (events.extra("tot") > 0)
+    charge[is_timed] = charge_from_tot(events.extra("tot")[is_timed])
+    count = np.maximum(charge.round(), 1)
     kept = (draw > 1 - chance).astype(float)
     several = count > 1
     kept[several] = binom.ppf(draw[several], count[several], chance[several])
-    return without(replace(events, charge=(events.charge * kept / count).astype(np.float32)), kept == 0)
+    charge *= kept / count
+    if is_timed.any():
+        extras["tot"] = np.where(is_timed & (kept < count), tot_from_charge(charge), extras["tot"]).astype(np.float32)
+    return without(replace(events, charge=np.where(is_timed, 1, charge).astype(np.float32), extras=extras), kept == 0)
 
 
 def lose_brightest(events: Events, count: np.ndarray) -> Events:

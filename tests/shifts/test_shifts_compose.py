@@ -95,6 +95,17 @@ def test_efficiency_is_binomial(charge):
     assert len(result.t) / len(events.t) == pytest.approx(1 - 0.6**charge, abs=0.015)
 
 
+def test_a_long_time_over_threshold_shrinks_with_the_efficiency():
+    """82 ns stand for 10 photoelectrons, 52 ns for 5 and 25 ns for 1."""
+    events = every_module()
+    events = replace(events, extras={"tot": np.where(events.sensor % 2, 82, 25).astype(np.float32)})
+    result = shifted(events, efficiency=0.5)
+    is_bright = result.sensor % 2 == 1
+    assert (is_bright.sum(), (~is_bright).sum()) == pytest.approx((5160, 2580), rel=0.04)
+    assert (np.median(result.extras["tot"][is_bright]), *set(result.extras["tot"][~is_bright])) == (52, 25)
+    assert set(result.charge) == {1}
+
+
 @pytest.mark.parametrize(("name", "same"), [("dead_modules", True), ("dead_strings", True), ("module_dropout", False)])
 def test_modules_are_lost_whole(name, same):
     result = shifted(every_module(hits=2), **{name: 0.3})
