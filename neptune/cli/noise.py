@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from neptune.cli import shift
 from neptune.errors import NeptuneError
@@ -11,6 +12,7 @@ from neptune.readers import ReadOptions
 from neptune.shifts.windows import Window
 
 POSITIONAL = ("data",)
+COMMON = ("rate_hz", "bioluminescence", "window", "geometry")
 _RECORDED = ("rate_hz", "detector_noise", "bioluminescence", "pmt_dropout", "window", "seed")
 
 
@@ -46,7 +48,7 @@ class Options(ReadOptions, _Noise):
 
 def run(options: Options) -> None:
     own = float(options.rate_hz is None) if options.detector_noise is None else options.detector_noise
-    values = vars(options) | {"detector_noise": own}
+    values: dict[str, Any] = vars(options) | {"detector_noise": own}
     settings = {name: values[name] for name in _RECORDED}
     rate_hz = values.pop("rate_hz") or 0.0
     count = shift.write_shifted(shift.Options(**values, noise_hz=rate_hz), {"command": "noise", **settings})

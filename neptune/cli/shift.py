@@ -12,6 +12,7 @@ from neptune.shifts.compose import read_muons, shifted_chunks
 from neptune.shifts.config import ShiftConfig
 
 POSITIONAL = ("data",)
+COMMON = ("noise_hz", "detector_noise", "dead_modules", "efficiency", "clock_offset_ns", "geometry")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,6 +16,7 @@ from neptune.simulation import Simulation, SimulationConfig, random_simulations
 from neptune.simulation.config import RANDOM
 from neptune.simulation.random_arrays import array_ids
 
+COMMON = ("kind", "events", "geometry", "noise", "min_energy", "max_energy", "seed")
 _STORES_MARKER = "_stores.json"
 
 

@@ -41,8 +41,9 @@ class Source(NamedTuple):
     rate_hz: float
     """Hits a second on each module."""
     first: np.ndarray
-    """(M,) as in `Modules`, as is `count`."""
-    count: np.ndarray
+    """(M,) as in `Modules`."""
+    pmts: np.ndarray
+    """(M,) how many each module has."""
 
 
 def _pattern(sizes: np.ndarray, gap_ns: np.ndarray, pmt: np.ndarray | None = None) -> Pattern:
@@ -113,7 +114,7 @@ def draw_clusters(
     room = int(1.2 * expected.sum()) + 1000
     while True:
         hits = NewHits(np.zeros(len(keys) + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.float32))
-        if _fill(keys, expected, *windows, *source.pattern, source.first, source.count, sensors, *hits[:3]):
+        if _fill(keys, expected, *windows, *source.pattern, source.first, source.pmts, sensors, *hits[:3]):
             return NewHits(hits.offsets, hits.sensor[: hits.offsets[-1]], hits.t[: hits.offsets[-1]])
         room *= 2
 
@@ -127,7 +128,7 @@ def _fill(
     gap_ns: np.ndarray,
     pmt: np.ndarray,
     first: np.ndarray,
-    count: np.ndarray,
+    pmts: np.ndarray,
     sensors: np.ndarray,
     offsets: np.ndarray,
     out_sensor: np.ndarray,
@@ -142,7 +143,7 @@ def _fill(
             t = elapsed / expected[event] * duration[event]
             place = uniform_at(key, draws) * len(first)
             module = int(place)
-            any_pmt = int((place - module) * count[module])
+            any_pmt = int((place - module) * pmts[module])
             row = int(uniform_at(key, draws + 1) * len(pmt))
             is_first_inside = gap_ns[row] > t
             while is_first_inside and t < duration[event]:

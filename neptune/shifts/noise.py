@@ -61,6 +61,7 @@ def detector_sources(detector: Detector) -> list[Source]:
 
 def _own_noise(medium: str, kind: str, directions: np.ndarray) -> list[tuple[Pattern, float]]:
     """Patterns, and their hits a second on one module with PMTs that face in these directions."""
+    rates_hz: tuple[float, ...]
     if medium == "ice" and kind in _VUVUZELA:
         recorded_hz, lone_hz, decays_hz, shape = _VUVUZELA[kind]
         lone_share = lone_hz / (lone_hz + decays_hz * (1 + shape[0]))
@@ -69,7 +70,7 @@ def _own_noise(medium: str, kind: str, directions: np.ndarray) -> list[tuple[Pat
         scale, singles_hz, rates_hz = 1.0, _GLASS_HZ_PER_PMT[kind] * len(directions), _GLASS_COINCIDENCES_HZ
     else:
         scale = _LIGHT_COLLECTED[kind] / _LIGHT_COLLECTED["km3net"]
-        singles_hz, rates_hz = POTASSIUM_SINGLES_HZ, POTASSIUM_COINCIDENCES_HZ  # type: ignore[assignment]
+        singles_hz, rates_hz = POTASSIUM_SINGLES_HZ, POTASSIUM_COINCIDENCES_HZ
     parts = [(SINGLES, scale * singles_hz)]
     if len(directions) >= MANY_PMTS:
         hits_hz = sum(size * rate_hz for size, rate_hz in enumerate(rates_hz, 2))
@@ -96,11 +97,6 @@ def draw_noise(
         check_amount(events, expected_hits(source, scale, windows), windows)
         hits.append(draw_clusters(source, scale, windows, modules_of(events.detector).sensors, random))
     return hits
-
-
-def expected_noise_hits(events: Events, rate_hz: float | np.ndarray, window: Window) -> np.ndarray:
-    """(B,) the mean number of hits that noise at this rate per module adds."""
-    return expected_hits(on_every_module(events.detector, SINGLES), rate_hz, windows_of(events, window))
 
 
 def add_noise(events: Events, rate_hz: float | np.ndarray, seed: int = 0, window: Window = "readout") -> Events:

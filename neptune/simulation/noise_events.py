@@ -28,7 +28,7 @@ class NoiseSearch:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         sources = detector_sources(recorder.detector)
-        self._sources = [source for source in sources if source.pattern is not SINGLES or source.count[0] < MANY_PMTS]
+        self._sources = [source for source in sources if source.pattern is not SINGLES or source.pmts[0] < MANY_PMTS]
         for boost in _BOOSTS.tolist():
             self.boost = boost
             if sum(len(self._search(key)) for key in range(_TRIAL_STRETCHES)) >= _TRIAL_TRIGGERS:
@@ -61,11 +61,12 @@ class NoiseSearch:
                 continue
             busy_until = start + after
             rows = np.arange(*np.searchsorted(time, [start - before, start + after]))
-            modules = np.unique(module[rows[is_triggered[rows] & (time[rows] >= start)]])
+            fired = rows[is_triggered[rows] & (time[rows] >= start)]
+            modules = np.unique(module[fired])
             rows = rows[np.isin(module[rows], modules)]
             own = {name: column[rows] for name, column in columns.items()} | {"time": time[rows] - start}
             if 0 <= start < self._stretch_ns:
-                found.append((Readout(own, (-before, after)), len(modules)))
+                found.append((Readout(own, (-before, time[fired[-1]] - start + after)), len(modules)))
         return found
 
     def triggers(self, key: int) -> list[tuple[Record, float]]:

@@ -27,12 +27,12 @@ from neptune.shifts.noise import event_random
 from neptune.shifts.stray_columns import DIRECTION_COLUMNS
 from neptune.simulation.bundles import inject_bundles
 from neptune.simulation.config import DOUBLE_CASCADE_MIN_M, RANDOM, SimulationConfig
-from neptune.simulation.emission import emit, landmarks
+from neptune.simulation.emission import Fates, emit, landmarks
 from neptune.simulation.engines import open_engine
 from neptune.simulation.neutrinos import inject_cascades, inject_double_cascades, inject_tracks
 from neptune.simulation.noise_events import NoiseSearch
 from neptune.simulation.particle_table import read_particles
-from neptune.simulation.particles import MUON, Injection
+from neptune.simulation.particles import MUON, Injection, Particles
 from neptune.simulation.readout import collect
 from neptune.simulation.recording import NoTriggerError, Record, Recorder, gathered
 from neptune.simulation.site import Site, open_detector
@@ -158,8 +158,10 @@ class Simulation:
     def _coincident_muons(self, pool: Executor) -> Iterator[Record]:
         """Atmospheric muons that would trigger by themselves, without noise and never the same twice."""
         config = self.config
-        settings = {"seed": digest(run_name(config)), "trigger_modules": min(config.trigger_modules, 8)}
-        config = replace(config, **_COINCIDENT_MUONS, **settings, afterpulses=config.has_stray_pulses)
+        seed, modules = digest(run_name(config)), min(config.trigger_modules, 8)
+        config = replace(
+            config, **_COINCIDENT_MUONS, seed=seed, trigger_modules=modules, afterpulses=config.has_stray_pulses
+        )
         muons = Simulation(config, self.detector)
         for trial in muons._triggered(pool, Stream(config, "bundle", inject_bundles)):
             assert trial.record is not None
@@ -240,30 +242,30 @@ class Simulation:
         starts, stops = injection.offsets[rows], injection.offsets[rows + 1]
         all_marks = landmarks(site, injection.particles.take(rows_of(starts, stops - starts)))
         trials: list[_Trial] = []
-        readouts = {}
+        readouts, followed = [], []
         for row, key, marks in zip(rows, keys, np.split(all_marks, np.cumsum(stops - starts)[:-1]), strict=True):
             rng = stream.rng(FOLLOW, first + int(row))
             particle_seed, light_seed = rng.integers(2**32, size=2).tolist()
             particles = injection.particles.take(slice(injection.offsets[row], injection.offsets[row + 1]))
             emitters, fates = emit(particles, marks, site.density, particle_seed)
             light = collect(self._engine.stream(emitters, light_seed))
-            labels: dict[str, Any] = {}
             if readout := self._recorder.read(light, injection.labels["vertex_t"][row], rng):
-                readouts[len(trials)] = readout
-                labels = muon_labels(particles, fates, site.origin) if self._has_muons else {}
-                labels |= {name: column[row] for name, column in injection.labels.items()}
-                labels |= {
-                    "deposited_energy": fates.deposited_energy.sum(),
-                    "topology": topology(particles, fates, site),
-                }
-                if self.config.kind == "bundle":
-                    labels |= bundle_labels(particles, fates)
-            trials.append(_Trial(stream, tried + int(row) + 1, int(key), labels, None))
+                readouts.append(readout)
+                followed.append((len(trials), particles, fates))
+            trials.append(_Trial(stream, tried + int(row) + 1, int(key), {}, None))
 
-        records = self._recorder.complete(list(readouts.values()), keys[list(readouts)])
-        for place, record in zip(readouts, records, strict=True):
-            trials[place] = trials[place]._replace(record=record)
+        records = self._recorder.complete(readouts, keys[[place for place, _, _ in followed]])
+        for (place, particles, fates), record in zip(followed, records, strict=True):
+            if record is not None:
+                labels = self._labels(injection, rows[place], particles, fates)
+                trials[place] = trials[place]._replace(labels=labels, record=record)
         return trials
+
+    def _labels(self, injection: Injection, row: int, particles: Particles, fates: Fates) -> dict[str, Any]:
+        labels: dict[str, Any] = muon_labels(particles, fates, self._site.origin) if self._has_muons else {}
+        labels |= {name: column[row] for name, column in injection.labels.items()}
+        labels |= {"deposited_energy": fates.deposited_energy.sum(), "topology": topology(particles, fates, self._site)}
+        return labels | bundle_labels(particles, fates) if self.config.kind == "bundle" else labels
 
     def _assemble(self, ids: list[int], trials: list[_Trial], muons: Iterator[Record]) -> Events:
         config, detector = self.config, self.detector
@@ -285,8 +287,8 @@ class Simulation:
         if (is_crossed := (random.uniform() < config.coincident_share) & has_light).any():
             others = gathered([next(muons) for _ in range(is_crossed.sum())])
             choice = np.where(is_crossed, np.cumsum(is_crossed) - 1, -1)
-            first_light = events.label("window_start") + self._recorder.margins_ns[0] - events.time_offset
-            delay_ns = first_light + self._recorder.margins_ns[0] * (2 * random.uniform() - 1)
+            onset_ns = events.label("window_start") + self._recorder.margins_ns[0] - events.time_offset
+            delay_ns = onset_ns + self._recorder.margins_ns[0] * (2 * random.uniform() - 1)
             events = self._recorder.flagged(overlay(events, others, choice, delay_ns))
         if detector.directions is None or len(detector) == detector.num_modules:
             return events

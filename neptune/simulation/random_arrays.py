@@ -73,8 +73,16 @@ def draw_array(name: str, rng: np.random.Generator, medium: str | None = None) -
     origin = (positions.min(axis=0) + positions.max(axis=0)) / 2
     # Not `from_sensors`, which could take an array for a part of IceCube.
     return Detector(
-        **{"name": name, "positions": positions, "string": string + 1, "module": floor + 1, "pmt": 0 * floor},
-        **{"origin": origin, "depth_m": float(-origin[2]), "medium": medium, "family": None, "complete": True},
+        name=name,
+        positions=positions,
+        string=string + 1,
+        module=floor + 1,
+        pmt=np.zeros_like(floor),
+        origin=origin,
+        depth_m=float(-origin[2]),
+        medium=medium,
+        family=None,
+        complete=True,
         kind=rng.choice(kinds, len(z)),
     )
 

@@ -72,7 +72,7 @@ def read_tot(light: Light, rng: np.random.Generator) -> Hits:
     """Hits as KM3NeT records them: each with a charge of 1, and with the time for which it stays above threshold."""
     sensor, time, count = light
     rows, count, _ = _merge(_order(sensor, time), sensor, time, count, pmts.RISE_NS, 0.0)
-    first, width_ns = _join(sensor[rows], time[rows], count, rng.integers(2**32))
+    first, width_ns = _join(sensor[rows], time[rows], count, int(rng.integers(2**32)))
     rows = rows[first]
     return {
         "sensor": sensor[rows],

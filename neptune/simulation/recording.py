@@ -6,17 +6,18 @@ from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from neptune.errors import NeptuneError
 from neptune.events import Detector, Events
 from neptune.events.events import WINDOW_LABELS
-from neptune.events.ragged import offsets_from_counts, reduce_events
+from neptune.events.ragged import offsets_from_counts, reduce_events, rows_of
 from neptune.optics.emitters import Light
 from neptune.shifts.compose import apply_shift
 from neptune.shifts.config import ShiftConfig
 from neptune.shifts.modules import modules_of
 from neptune.shifts.pmts import AFTERPULSE_SHARE
-from neptune.shifts.windows import margins_ns
+from neptune.shifts.windows import margins_ns, stated_windows
 from neptune.simulation.config import SimulationConfig
 from neptune.simulation.readout import Hits, arrival_times, read_pulses, read_tot, reads_tot
 from neptune.simulation.triggers import CoincidenceTrigger, lights_enough_modules
@@ -106,12 +107,39 @@ class Recorder:
         """
         if not readouts:
             return []
-        events = self.flagged(apply_shift(to_events(self.detector, readouts, keys), self._backgrounds))
-        is_kept = np.ones(len(events), bool)
-        if self.config.chosen_trigger == "coincidence":
-            counted = events.extras["triggered"] * (1 if self.config.kind == "noise" else events.extras["is_signal"])
-            is_kept = reduce_events(np.maximum, counted, events.offsets) > 0
-        return [Record(events, row) if kept else None for row, kept in enumerate(is_kept)]
+        events, places = to_events(self.detector, readouts, keys), np.arange(len(readouts))
+        if self._trigger is None or self.config.chosen_trigger != "coincidence":
+            events = self.flagged(apply_shift(events, self._backgrounds))
+            return [Record(events, row) for row in range(len(events))]
+        if self.config.kind != "noise":
+            # Noise takes most of the time, so none is drawn for the events that it cannot save.
+            places = places[self._trigger.is_near(events)]
+            events = events[places]
+        events = self.flagged(apply_shift(events, self._backgrounds))
+        counted = events.extras["triggered"] * (1 if self.config.kind == "noise" else events.extras["is_signal"])
+        is_kept = reduce_events(np.maximum, counted, events.offsets) > 0
+        events = self._around_triggers(events, is_kept) if is_kept.any() else events
+        row_of = {place: row for row, place in enumerate(places[is_kept].tolist())}
+        return [Record(events, row_of[place]) if place in row_of else None for place in range(len(readouts))]
+
+    def _around_triggers(self, events: Events, is_kept: np.ndarray) -> Events:
+        """The kept events, cut to a window about their triggered hits. One about the light would give truth away."""
+        rows = np.flatnonzero(events.extras["triggered"] > 0)
+        bounds, (before, after) = np.searchsorted(rows, events.offsets), self.margins_ns
+        widest_start, widest_end = (edge[is_kept] for edge in stated_windows(events))
+        start = np.maximum(events.t[rows[bounds[:-1][is_kept]]] - np.float64(before), widest_start)
+        end = np.minimum(events.t[rows[bounds[1:][is_kept] - 1]] + np.float64(after), widest_end)
+        spans = zip(events.offsets[:-1][is_kept], events.offsets[1:][is_kept], start, end, strict=True)
+        first, stop = np.array([low + events.t[low:high].searchsorted(edges) for low, high, *edges in spans]).T
+        hits = events.with_hit_rows(rows_of(first, stop - first), offsets_from_counts(stop - first))
+        zero = events.time_offset[is_kept]
+        return replace(
+            hits,
+            t=hits.t - np.repeat(events.t[first], stop - first),
+            time_offset=zero + events.t[first],
+            event_id=events.event_id[is_kept],
+            labels=pa.table([zero + start, zero + end], WINDOW_LABELS),
+        )
 
     def flagged(self, events: Events) -> Events:
         """With the columns `hlc` and `triggered`, where the settings call for them."""

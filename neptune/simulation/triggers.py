@@ -28,6 +28,8 @@ _SLACK_NS = 20.0
 _CHERENKOV_DELAY = cherenkov_delay("water")
 _TRIALS = unit_vector(np.arccos(np.linspace(-1, 1, 400)), np.arange(400) * math.pi * (3 - 5**0.5)).T.copy()
 """(3, 400) directions of a muon, about 10° apart."""
+_MOST_NOISE_LAUNCHES = 2
+"""Potassium hardly ever adds more than this to a particle's trigger."""
 _MAX_MUON_LAUNCHES = 40
 """Among more launches than this in a row, the shower trigger finds the event, and the costly scan is left out."""
 
@@ -99,26 +101,38 @@ class CoincidenceTrigger:
             shower_launches=factor * rule.shower_launches, muon_launches=factor * rule.muon_launches
         )
 
-    def flags(self, events: Events) -> tuple[np.ndarray, np.ndarray]:
-        """(N,) bool: the hits in a local coincidence, and those of them that take part in a trigger."""
-        detector, medium = self._detector, self._detector.medium
-        t, module = events.t.astype(np.float64), detector.module_index[events.sensor]
-        sensor = events.sensor.astype(np.int64)
+    def _launched(self, events: Events) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The (N,) mask of hits in a local coincidence, the (L,) rows that launch, and the launch of each such hit."""
+        medium, module = self._detector.medium, self._detector.module_index[events.sensor]
+        t, sensor = events.t.astype(np.float64), events.sensor.astype(np.int64)
         is_local = _local_coincidences(
             events.offsets, t, sensor, module, self._has_many, self._directions, self._neighbours, NEIGHBOUR_NS[medium]
         )
         rows = np.flatnonzero(is_local)
         first = _launches(np.searchsorted(rows, events.offsets), t[rows], module[rows], _BUSY_NS[medium])
-        launches, launch_of_hit = np.unique(rows[first], return_inverse=True)
-        offsets, t, module = np.searchsorted(launches, events.offsets), t[launches], module[launches]
-        if medium == "water":
+        return is_local, *np.unique(rows[first], return_inverse=True)
+
+    def is_near(self, events: Events) -> np.ndarray:
+        """(B,) whether noise has a fair chance to complete a trigger in these events, which do not hold it yet."""
+        least = 1
+        if self._detector.medium == "water" and self._has_many.all():
+            least = max(min(self.rule.shower_launches, self.rule.muon_launches) - _MOST_NOISE_LAUNCHES, 1)
+        return np.diff(np.searchsorted(self._launched(events)[1], events.offsets)) >= least
+
+    def flags(self, events: Events) -> tuple[np.ndarray, np.ndarray]:
+        """(N,) bool: the hits in a local coincidence, and those of them that take part in a trigger."""
+        detector = self._detector
+        is_local, launches, launch_of_hit = self._launched(events)
+        offsets, t = np.searchsorted(launches, events.offsets), events.t[launches].astype(np.float64)
+        module = detector.module_index[events.sensor[launches]]
+        if detector.medium == "water":
             is_part = _causal_clusters(offsets, t, detector.module_positions[module], self.rule)
         else:
             event, is_dense = np.searchsorted(offsets, np.arange(len(t)), "right"), self._is_dense[module]
             is_part = _majority(event, t, *_MAJORITY)
             is_part[is_dense] |= _majority(event[is_dense], t[is_dense], *_DENSE_MAJORITY)
         is_triggered = np.zeros(len(is_local), bool)
-        is_triggered[rows] = is_part[launch_of_hit]
+        is_triggered[is_local] = is_part[launch_of_hit]
         return is_local, is_triggered
 
 

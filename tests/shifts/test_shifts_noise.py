@@ -9,7 +9,7 @@ from neptune.events.detector import builtin_icecube
 from neptune.events.random import EventRandom
 from neptune.shifts.augment import AugmentConfig, augment
 from neptune.shifts.hits import NewHits, edit_hits
-from neptune.shifts.noise import add_noise, expected_noise_hits
+from neptune.shifts.noise import add_noise
 from toy import toy_events
 
 
@@ -92,7 +92,8 @@ def test_augmentation_adds_its_mean_of_noise_and_bursts():
     added = augment(events, config, EventRandom(events.event_id, 0)).num_hits.sum() - events.num_hits.sum()
     # Four in five events have noise, half of those have bursts, and a burst has six hits.
     mean_hz = 0.8 * (200 / 2 + 0.5 * 100 / 2 * 6)
-    assert added == pytest.approx(expected_noise_hits(events, mean_hz, "readout").sum(), rel=0.12)
+    seconds = 1e-9 * (events.t[events.offsets[1:] - 1] + 10_000).sum()
+    assert added == pytest.approx(mean_hz * events.detector.num_modules * seconds, rel=0.12)
 
 
 def test_rough_events_have_six_times_the_jitter():

@@ -5,10 +5,13 @@ import pytest
 from scipy.spatial import KDTree
 
 from neptune.events import Events, EventStore
+from neptune.events.events import WINDOW_LABELS
 from neptune.events.ragged import reduce_events
 from neptune.events.splits import SPLIT_KEY, split_of
+from neptune.shifts.windows import margins_ns
 from neptune.simulation import SimulationConfig, simulate
 from neptune.simulation.random_arrays import draw_array
+from neptune.simulation.triggers import CoincidenceTrigger
 
 SHOWERS = {"kind": "cascade", "events": 40, "seed": 3, "max_energy": 3e3, "workers": 1}
 
@@ -103,6 +106,29 @@ def test_orca_looks_like_km3nets_files_down_to_a_few_gev():
     assert events.t.max() < 7000
 
 
+@pytest.mark.parametrize("settings", [{"geometry": "orca"}, {"geometry": "orca", "kind": "noise"}, {}], ids=str)
+def test_the_readout_follows_the_trigger_and_not_the_truth(settings):
+    events = events_of(noise=True, min_energy=5, max_energy=3e3 if not settings else 20, **settings)
+    before, after = margins_ns(events.detector)
+    start, end = (events.label(name)[events.event_index] for name in WINDOW_LABELS)
+    assert ((events.time > start - 0.01) & (events.time < end + 0.01)).all()
+    assert (events.t[events.offsets[:-1]] == 0).all()
+    is_triggered = events.extras["triggered"] > 0
+    for room, margin in ((events.time - start, before), (end - events.time, after)):
+        least = reduce_events(np.minimum, np.where(is_triggered, room, np.inf), events.offsets)
+        assert least.max() < margin + 0.01
+        assert np.mean(least > margin - 0.01) > 0.6  # In the others, stray hits beyond the light joined the trigger.
+
+
+@pytest.mark.parametrize("geometry", ["arca", "orca", "upgrade"])
+def test_no_event_is_lost_by_sparing_dim_ones_their_noise(geometry, monkeypatch):
+    settings = {"geometry": geometry, "noise": True, "events": 25}
+    settings |= {} if geometry == "arca" else {"min_energy": 3, "max_energy": 10, "volume": "dense", "margin_m": 10}
+    spared = events_of(**settings)
+    monkeypatch.setattr(CoincidenceTrigger, "is_near", lambda _, events: np.ones(len(events), bool))
+    np.testing.assert_array_equal(spared.time, events_of(**settings).time)
+
+
 def test_an_option_of_pulses_chooses_pulses_in_the_sea():
     assert "tot" not in events_of(geometry="arca", events=2, merge_ns=0).extras
 
@@ -145,22 +171,8 @@ def test_random_arrays_span_the_range_and_avoid_two_real_ones():
 
 
 def test_random_arrays_are_a_folder_of_stores_whose_shards_add_up(cli, tmp_path):
-    line = [
-        "simulate",
-        "--kind",
-        "cascade",
-        "--geometry",
-        "random",
-        "--events",
-        "12",
-        "--arrays",
-        "3",
-        "--max_energy",
-        "1e4",
-        "--noise",
-        "--seed",
-        "1",
-    ]
+    line = ["simulate", "--kind", "cascade", "--geometry", "random", "--events", 12, "--arrays", 3]
+    line += ["--max_energy", 1e4, "--noise", "--seed", 1]
     cli(*line, "--out", tmp_path / "all")
     stores = [EventStore.open(path) for path in sorted((tmp_path / "all").glob("array-*"))]
     assert np.concatenate([store.read().event_id for store in stores]).tolist() == list(range(12))

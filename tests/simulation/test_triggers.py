@@ -105,7 +105,8 @@ def test_noise_events_have_the_rate_that_plain_listening_finds():
     assert reduce_events(np.add, events.extras["triggered"], events.offsets).min() >= 3
     pairs = events.event_index * 1200 + events.sensor
     elsewhere = np.count_nonzero(~np.isin(pairs, pairs[events.extras["triggered"] > 0]))
-    assert elsewhere / len(events) == pytest.approx(1200 * 780 * 1e-5, rel=0.12)
+    seconds = 1e-9 * (events.label("window_end") - events.label("window_start")).sum()
+    assert elsewhere == pytest.approx(1200 * 780 * seconds, rel=0.1)
 
     labels = {"window_start": np.zeros(1000), "window_end": np.full(1000, 3e6)}
     noise = apply_shift(
