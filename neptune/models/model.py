@@ -20,8 +20,8 @@ from neptune.models.heads.predictor import Answer, HeadConfig, Predictor
 from neptune.models.inference import Job, answer_table, batches, event_conditions, frame_shift
 from neptune.models.tasks import Target
 
-_TOKENS_PER_THREAD = 2048
-"""More would fall out of a core's cache."""
+_TOKENS_PER_THREAD = 8192
+"""Larger batches gain nothing more on a CPU."""
 _TOKENS_ON_GPU = 262_144
 
 

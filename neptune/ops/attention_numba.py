@@ -4,36 +4,14 @@ Scores are held as (key, query), so that a vector spans queries and the softmax 
 Axes: M tokens, H heads, D channels of a head.
 """
 
+from typing import Any
+
 import numba
 import numpy as np
-from llvmlite import binding
 
 from neptune.ops.kernels import Arrays, Kernel, over_events
-from neptune.ops.simd import INTERNAL, exp, helper, load, maximum, multiply_add, repeat, store
-
-WIDE = 32 if binding.get_host_cpu_features().get("avx512f") else 16
-"""Two registers. Four rows of them keep the multipliers busy."""
-_NEGLIGIBLE = -50.0
-"""Scores further below the best are raised to this, since subnormal floats are a hundred times slower."""
-
-
-@numba.njit("void(f4[:, ::1], f4[:, :], f4[:, ::1], i8, i8, i8)", _nrt=False, cache=True, **INTERNAL)  # type: ignore[call-overload]
-def _product(out: np.ndarray, left: np.ndarray, right: np.ndarray, rows: int, depth: int, columns: int) -> None:
-    """out = left @ right within these sizes. `out` and `right` have room for whole vectors."""
-    for column in range(0, columns, WIDE):
-        for a in range(0, rows, 4):
-            b, c, d = min(a + 1, rows - 1), min(a + 2, rows - 1), min(a + 3, rows - 1)
-            sum_a = sum_b = sum_c = sum_d = repeat(0.0, WIDE)
-            for inner in range(depth):
-                values, place = load(right, (inner, column), WIDE), np.uint64(inner)
-                sum_a = multiply_add(values, left[np.uint64(a), place], sum_a)
-                sum_b = multiply_add(values, left[np.uint64(b), place], sum_b)
-                sum_c = multiply_add(values, left[np.uint64(c), place], sum_c)
-                sum_d = multiply_add(values, left[np.uint64(d), place], sum_d)
-            store(out, (a, column), sum_a)
-            store(out, (b, column), sum_b)
-            store(out, (c, column), sum_c)
-            store(out, (d, column), sum_d)
+from neptune.ops.products import COLUMNS, product
+from neptune.ops.simd import exp, helper, load, maximum, multiply_add, repeat, store
 
 
 @helper
@@ -44,36 +22,47 @@ def _copy(out: np.ndarray, values: np.ndarray, scale: float) -> None:
 
 
 @helper
-def _softmax(scores: np.ndarray, size: int) -> None:
-    for query in range(0, size, WIDE):
-        best, total = load(scores, (0, query), WIDE), repeat(0.0, WIDE)
-        for key in range(size):
-            best = maximum(best, load(scores, (key, query), WIDE))
-        for key in range(size):
-            gap = load(scores, (key, query), WIDE) - best
-            share = exp(multiply_add(gap, 0.0, maximum(gap, _NEGLIGIBLE)))
-            store(scores, (key, query), share)
-            total = total + share
-        inverse = repeat(1.0, WIDE) / total
-        for key in range(size):
-            store(scores, (key, query), load(scores, (key, query), WIDE) * inverse)
+def _exponentiate(scores: np.ndarray, size: int, query: int) -> Any:
+    """Do the softmax of a run of queries, apart from the last factor, which is returned."""
+    best, total = load(scores, (0, query), COLUMNS), repeat(0.0, COLUMNS)
+    for key in range(size):
+        best = maximum(best, load(scores, (key, query), COLUMNS))
+    for key in range(size):
+        share = exp(load(scores, (key, query), COLUMNS) - best)
+        store(scores, (key, query), share)
+        total = total + share
+    return repeat(1.0, COLUMNS) / total
+
+
+@helper
+def _scale(values: np.ndarray, rows: int, column: int, factor: Any) -> None:
+    for row in range(rows):
+        store(values, (row, column), load(values, (row, column), COLUMNS) * factor)
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
 def _attend(
     first: int, last: int, offsets: np.ndarray, qkv: np.ndarray, mixed: np.ndarray, side: int, channels: int
 ) -> None:
-    scores, queries = np.zeros((side, side), np.float32), np.zeros((channels, side), np.float32)
-    result = np.zeros((channels, side), np.float32)
+    """A run of queries goes all the way before the next, so that its scores stay in the nearest cache."""
+    scores, keys = np.zeros((side, COLUMNS), np.float32), np.zeros((2, side, channels), np.float32)
+    queries, result = np.zeros((channels, COLUMNS), np.float32), np.zeros((channels, COLUMNS), np.float32)
     for event in range(first, last):
         start, stop = offsets[event], offsets[event + 1]
         size = stop - start
         for head in range(qkv.shape[2]):
-            _copy(queries, qkv[start:stop, 0, head].T, channels**-0.5)
-            _product(scores, qkv[start:stop, 1, head], queries, size, channels, size)
-            _softmax(scores, size)
-            _product(result, qkv[start:stop, 2, head].T, scores, channels, size, size)
-            _copy(mixed[start:stop, head], result.T[:size], 1.0)
+            for row in range(size):
+                for channel in range(0, channels, 8):
+                    store(keys, (0, row, channel), load(qkv, (start + row, 1, head, channel), 8))
+                    store(keys, (1, row, channel), load(qkv, (start + row, 2, head, channel), 8))
+            for query in range(start, stop, COLUMNS):
+                end = min(query + COLUMNS, stop)
+                _copy(queries, qkv[query:end, 0, head].T, channels**-0.5)
+                product(scores, keys[0], queries, size, channels, COLUMNS, False)
+                factor = _exponentiate(scores, size, 0)
+                product(result, keys[1].T, scores, channels, size, COLUMNS, False)
+                _scale(result, channels, 0, factor)
+                _copy(mixed[query:end, head], result.T[: end - query], 1.0)
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
@@ -87,7 +76,7 @@ def _attend_back(
     side: int,
     channels: int,
 ) -> None:
-    scale, padded = channels**-0.5, -(-channels // WIDE) * WIDE
+    scale, padded = channels**-0.5, -(-channels // COLUMNS) * COLUMNS
     shares, d_scores = np.zeros((side, side), np.float32), np.zeros((side, side), np.float32)
     flat, flat_result = np.zeros((channels, side), np.float32), np.zeros((channels, side), np.float32)
     tall, tall_result = np.zeros((side, padded), np.float32), np.zeros((side, padded), np.float32)
@@ -97,24 +86,27 @@ def _attend_back(
         for head in range(qkv.shape[2]):
             query, key, d_out = qkv[start:stop, 0, head], qkv[start:stop, 1, head], d_mixed[start:stop, head]
             _copy(flat, query.T, scale)
-            _product(shares, key, flat, size, channels, size)
-            _softmax(shares, size)
+            product(shares, key, flat, size, channels, size, False)
+            for column in range(0, size, COLUMNS):
+                _scale(shares, size, column, _exponentiate(shares, size, column))
             _copy(flat, d_out.T, 1.0)
-            _product(d_scores, qkv[start:stop, 2, head], flat, size, channels, size)
-            for column in range(0, size, WIDE):
-                mean = repeat(0.0, WIDE)
+            product(d_scores, qkv[start:stop, 2, head], flat, size, channels, size, False)
+            for column in range(0, size, COLUMNS):
+                mean = repeat(0.0, COLUMNS)
                 for row in range(size):
-                    mean = multiply_add(load(shares, (row, column), WIDE), load(d_scores, (row, column), WIDE), mean)
+                    mean = multiply_add(
+                        load(shares, (row, column), COLUMNS), load(d_scores, (row, column), COLUMNS), mean
+                    )
                 for row in range(size):
                     place = row, column
-                    store(d_scores, place, load(shares, place, WIDE) * (load(d_scores, place, WIDE) - mean))
-            _product(flat_result, key.T, d_scores, channels, size, size)
+                    store(d_scores, place, load(shares, place, COLUMNS) * (load(d_scores, place, COLUMNS) - mean))
+            product(flat_result, key.T, d_scores, channels, size, size, False)
             _copy(d_qkv[start:stop, 0, head], flat_result.T[:size], scale)
             _copy(tall, query, scale)
-            _product(tall_result, d_scores, tall, size, size, channels)
+            product(tall_result, d_scores, tall, size, size, channels, False)
             _copy(d_qkv[start:stop, 1, head], tall_result[:size, :channels], 1.0)
             _copy(tall, d_out, 1.0)
-            _product(tall_result, shares, tall, size, size, channels)
+            product(tall_result, shares, tall, size, size, channels, False)
             _copy(d_qkv[start:stop, 2, head], tall_result[:size, :channels], 1.0)
 
 

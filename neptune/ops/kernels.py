@@ -60,7 +60,7 @@ class Kernel(NamedTuple):
     kept: int = 0
     """How many of the last outputs serve `backward` alone."""
 
-    def __call__(self, offsets: np.ndarray, *inputs: Tensor | float) -> tuple[Tensor, ...]:
+    def __call__(self, offsets: np.ndarray, *inputs: Tensor | float | None) -> tuple[Tensor, ...]:
         if torch.is_grad_enabled():
             return _Step.apply(self, offsets, *inputs)
         return self.tensors(self.forward(offsets, *_arrays(inputs)))
@@ -69,14 +69,16 @@ class Kernel(NamedTuple):
         return tuple(map(torch.from_numpy, outputs[: len(outputs) - self.kept]))
 
 
-def _arrays(values: Sequence[Tensor | float]) -> tuple[Any, ...]:
+def _arrays(values: Sequence[Tensor | float | None]) -> tuple[Any, ...]:
     """Contiguous, so that each kernel compiles once. Gradients must be switched off."""
     return tuple([value.contiguous().numpy() if isinstance(value, Tensor) else value for value in values])
 
 
 class _Step(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, kernel: Kernel, offsets: np.ndarray, *inputs: Tensor | float) -> tuple[Tensor, ...]:
+    def forward(
+        context: Any, kernel: Kernel, offsets: np.ndarray, *inputs: Tensor | float | None
+    ) -> tuple[Tensor, ...]:
         context.inputs = _arrays(inputs)
         context.kernel, context.offsets, context.outputs = kernel, offsets, kernel.forward(offsets, *context.inputs)
         return kernel.tensors(context.outputs)

@@ -39,7 +39,7 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), lanes.width))
 
 
-def _spread(context: Any, builder: Any, value: Any, value_type: types.Type, lanes: Lanes) -> Any:
+def spread(context: Any, builder: Any, value: Any, value_type: types.Type, lanes: Lanes) -> Any:
     """Repeat a scalar across `lanes`; vectors pass through."""
     if isinstance(value_type, Lanes):
         return value
@@ -76,7 +76,7 @@ def _define_binary(function: Callable, emit: Callable, result_dtype: types.Type 
     @lower_builtin(function, Lanes, Lanes)
     @lower_builtin(function, Lanes, types.Number)
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return emit(builder, args[0], _spread(context, builder, args[1], signature.args[1], signature.args[0]))
+        return emit(builder, args[0], spread(context, builder, args[1], signature.args[1], signature.args[0]))
 
 
 def minimum(left: Any, right: Any) -> Any:
@@ -137,9 +137,10 @@ def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def repeat(typing: Any, value: Any, width: Any) -> Any:
-    """`width` copies of a number, as float32 or int32. `width` is a constant."""
-    lanes = Lanes(types.float32 if isinstance(value, types.Float) else types.int32, width.literal_value)
-    return lanes(value, width), lambda context, builder, _, args: _spread(context, builder, args[0], value, lanes)
+    """`width` copies of a number, as float32 or int32. `width` is a constant, or lanes of that width."""
+    count = width.width if isinstance(width, Lanes) else width.literal_value
+    lanes = Lanes(types.float32 if isinstance(value, types.Float) else types.int32, count)
+    return lanes(value, width), lambda context, builder, _, args: spread(context, builder, args[0], value, lanes)
 
 
 @intrinsic
@@ -148,7 +149,7 @@ def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     lanes = chosen if isinstance(chosen, Lanes) else Lanes(types.int32, mask.width)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(args[0], *(_spread(context, builder, args[i], signature.args[i], lanes) for i in (1, 2)))
+        return builder.select(args[0], *(spread(context, builder, args[i], signature.args[i], lanes) for i in (1, 2)))
 
     return lanes(mask, chosen, otherwise), emit
 
@@ -167,23 +168,31 @@ def from_bits(typing: Any, bits: Any) -> Any:
     return lanes(bits), lambda context, builder, _, args: builder.bitcast(args[0], context.get_value_type(lanes))
 
 
+def fused(builder: Any, *values: Any) -> Any:
+    """Emit a multiply-add of three LLVM vectors."""
+    kind = values[0].type
+    name = f"llvm.fmuladd.v{kind.count}f32"
+    return builder.call(cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * 3), name), values)
+
+
 @intrinsic
 def multiply_add(typing: Any, lanes: Any, factor: Any, addend: Any) -> Any:
     """`lanes * factor + addend` in float32, as one instruction where the CPU has it. The last two may be scalars."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values = [_spread(context, builder, *pair, lanes) for pair in zip(args, signature.args, strict=True)]
-        kind = ir.FunctionType(args[0].type, [args[0].type] * 3)
-        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{lanes.width}f32")
-        return builder.call(function, values)
+        values = [spread(context, builder, *pair, lanes) for pair in zip(args, signature.args, strict=True)]
+        return fused(builder, *values)
 
     return lanes(lanes, factor, addend), emit
 
 
 @helper
 def exp(powers: Any) -> Any:
-    """e to float32 lanes, to two units of the last place. Powers are held within ±87, and NaN stays NaN."""
-    held = minimum(maximum(powers, -87.0), 87.0) + powers * 0.0
+    """e to float32 lanes, to two units of the last place. NaN stays NaN.
+
+    Powers are held between -50 and 87, since products of subnormal floats can be a hundred times slower.
+    """
+    held = minimum(repeat(87.0, powers), maximum(repeat(-50.0, powers), powers))
     # Adding 1.5 * 2^23 rounds to a whole number, and leaves that number in the lowest bits.
     shifted = multiply_add(held, 1.4426950408889634, 12582912.0)
     whole = shifted - 12582912.0

@@ -84,7 +84,7 @@ class TrainOptions(ReadOptions):
     batch_events: int | None = None
     """A fixed number of events in a step, in place of batch_tokens."""
     micro_batch_tokens: int | None = None
-    """Gradients accumulate over passes of at most this many tokens. The default is 4,096 a core, or 65,536 on a GPU."""
+    """Gradients accumulate over passes of at most this many tokens. The default is 8,192 a core, or 65,536 on a GPU."""
     optimizer: OptimizerName | None = None
     """muon gives weight matrices to Muon and the rest to AdamW. The default is the preset's."""
     learning_rate: float | None = None

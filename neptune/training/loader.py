@@ -18,7 +18,7 @@ from neptune.training.replay import Shapes
 from neptune.training.schedule import Step, plan_steps
 from neptune.training.state import Position
 
-_TOKENS_PER_THREAD, _TOKENS_ON_GPU = 4096, 65_536
+_TOKENS_PER_THREAD, _TOKENS_ON_GPU = 8192, 65_536
 _MEASURED_STEPS = 4
 
 

@@ -1,9 +1,9 @@
 """The transformer's blocks."""
 
 from torch import Tensor, nn
-from torch.nn import functional
 
 from neptune.models.transformer.config import TransformerConfig
+from neptune.ops.dense import dense
 from neptune.ops.segments import Segments
 
 
@@ -22,15 +22,20 @@ class Block(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, tokens: Tensor, segments: Segments) -> Tensor:
-        return self.after_attention(tokens, segments.attend(self.before_attention(tokens)))
+        return self.after_attention(tokens, segments.attend(self.before_attention(tokens, segments)), segments)
 
-    def before_attention(self, tokens: Tensor) -> Tensor:
-        return self.qkv(self.attention_norm(tokens)).unflatten(1, (3, self.heads, -1))
+    def before_attention(self, tokens: Tensor, segments: Segments) -> Tensor:
+        return dense(self.qkv, tokens, segments, norm=self.attention_norm).unflatten(1, (3, self.heads, -1))
 
-    def after_attention(self, tokens: Tensor, mixed: Tensor) -> Tensor:
-        tokens = tokens + self.dropout(self.attention_out(mixed.flatten(1)))
-        hidden = self.dropout(functional.gelu(self.mlp_in(self.mlp_norm(tokens))))
-        return tokens + self.dropout(self.mlp_out(hidden))
+    def after_attention(self, tokens: Tensor, mixed: Tensor, segments: Segments) -> Tensor:
+        tokens = self._add(tokens, self.attention_out, mixed.flatten(1), segments)
+        hidden = dense(self.mlp_in, tokens, segments, norm=self.mlp_norm, gelu=True)
+        return self._add(tokens, self.mlp_out, self.dropout(hidden) if self.training else hidden, segments)
+
+    def _add(self, tokens: Tensor, layer: nn.Linear, inputs: Tensor, segments: Segments) -> Tensor:
+        if self.training and self.dropout.p:
+            return tokens + self.dropout(dense(layer, inputs, segments))
+        return dense(layer, inputs, segments, onto=tokens)
 
     def start_as_identity(self) -> None:
         for parameter in (*self.attention_out.parameters(), *self.mlp_out.parameters()):

@@ -18,6 +18,7 @@ from neptune.models.backbone import Encoding
 from neptune.models.transformer.tokenizers import signed_log
 from neptune.models.transformer.track_geometry import UNIT_M, HitGeometry, depth_waves, length, track_step
 from neptune.ops.compiling import compile_for_training
+from neptune.ops.dense import dense
 from neptune.ops.segments import Segments
 
 
@@ -116,17 +117,16 @@ class FitLayer(nn.Module):
         known = functional.layer_norm(summary, summary.shape[1:])
         if (offsets := segments.kernel_offsets) is None:
             features, heading, hits = _locate(points, center, axis, self.delay, segments)
-            gates, context = self._gates(tokens, features, known, heading[:, 2:].float())
-            value, gate = gates.chunk(2, dim=1)
-            hidden = value * functional.silu(gate + segments.spread(context))
+            value, gate = dense(self.token, tokens, segments, beside=features).chunk(2, dim=1)
+            hidden = value * functional.silu(gate + segments.spread(self._context(known, heading[:, 2:].float())))
             report, *steps = _pull(self.pulls(hidden).float(), hidden, prior, axis, hits, self.delay, segments)
         else:
             from neptune.models.transformer import fit_layers_numba as kernels
 
             features, upward = kernels.locate(offsets, center, axis, points, self.delay)
-            gates, context = self._gates(tokens, features, known, upward)
-            (hidden,) = kernels.gate(offsets, gates.float(), context.float())
-            pulls = self.pulls(hidden).float()
+            gates = dense(self.token, tokens, segments, beside=features)
+            (hidden,) = kernels.gate(offsets, gates.float(), self._context(known, upward).float())
+            pulls = dense(self.pulls, hidden, segments).float()
             report, *steps = kernels.pull(offsets, center, axis, pulls, hidden, prior, points, self.delay)
         move, turn, shift, tilt = steps
         gains, news = self.digest(torch.cat([known, report], 1)).tensor_split([4], 1)
@@ -134,11 +134,9 @@ class FitLayer(nn.Module):
         axis = (keep * axis.addcmul(as_track, turn)).addcmul(tilt_step, tilt, value=0.3)
         return Guess(center.addcmul(as_track, move).addcmul(shift_step, shift, value=0.2), axis, summary + news)
 
-    def _gates(self, tokens: Tensor, features: Tensor, known: Tensor, upward: Tensor) -> tuple[Tensor, Tensor]:
-        """(M, 2 H) each token's value and gate, and (B, H) what its event adds to the gate."""
-        return self.token(torch.cat([tokens, features.to(tokens.dtype)], 1)), self.context(
-            torch.cat([known, upward], 1)
-        )
+    def _context(self, known: Tensor, upward: Tensor) -> Tensor:
+        """(B, H) what each event adds to its tokens' gates."""
+        return self.context(torch.cat([known, upward], 1))
 
 
 class FitReadout(nn.Module):

@@ -11,6 +11,7 @@ from torch.nn import functional
 from neptune.events.frames import GROUP_SPEED_M_PER_NS
 from neptune.models.devices import in_float32
 from neptune.models.transformer.config import TransformerConfig
+from neptune.ops.dense import dense
 from neptune.ops.segments import Segments
 
 _NEAR_M = 60.0
@@ -158,7 +159,9 @@ class LightCurveTokenizer(Tokenizer):
             from neptune.models.transformer.tokenizer_numba import pool_neighbors
 
             (pooled,) = pool_neighbors(segments.kernel_offsets, self.edge.weight, self.edge.bias, *near)
-        return self.point(torch.cat([tokens["features"], tokens["cells"].log1p() / 2, 2 * pooled], 1))
+        first, _, last = self.point
+        known = torch.cat([tokens["features"], tokens["cells"].log1p() / 2, 2 * pooled], 1)
+        return dense(last, dense(first, known, segments, gelu=True), segments)  # type: ignore[arg-type]
 
     def _pool(self, features: Tensor, offsets: Tensor) -> Tensor:
         space, time = offsets[..., :3].square().sum(2, keepdim=True), offsets[..., 3:].square()
