@@ -3,8 +3,12 @@
 import numba
 import numpy as np
 
+from neptune.events.ragged import owners
+
 _COMPILED_TIES = 4
 """Further keys are rarely needed, and each length of tuple would be compiled anew."""
+_plain_hits_left = 300_000
+"""The first hits of a process are sorted by `lexsort`, to the same order, sooner than the kernels compile."""
 
 
 def hit_order(offsets: np.ndarray, time: np.ndarray, ties: tuple[np.ndarray, ...]) -> np.ndarray:
@@ -13,6 +17,10 @@ def hit_order(offsets: np.ndarray, time: np.ndarray, ties: tuple[np.ndarray, ...
     The first four of `ties` are finite and share one dtype. NumPy's vectorised sort of integers, which hold the
     event, a rounded time and the row, does most of the work. Only hits that round alike are then compared exactly.
     """
+    global _plain_hits_left
+    _plain_hits_left -= len(time) + 1000
+    if _plain_hits_left > 0:
+        return np.lexsort((*ties[::-1], time, owners(offsets)))
     row_bits = max(len(time) - 1, 1).bit_length()
     keys = _rounded_keys(offsets, time, row_bits)
     if (keys[1:] < keys[:-1]).any():

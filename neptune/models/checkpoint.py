@@ -27,8 +27,8 @@ from neptune.settings import from_values
 
 FORMAT_VERSION = 2
 CARD = "README.md"
-_FORMAT_1_CHERENKOV_DELAY = 0.87
-"""What every transformer of format 1 was trained with."""
+_FORMAT_1_CHERENKOV_DELAYS = {"fit_steps": 0.87, "sparse_cell": 0.92}
+"""What the transformers and the hex-CNNs of format 1 were trained with, by a setting that only they have."""
 
 
 def describe(model: Model) -> dict[str, Any]:
@@ -91,8 +91,9 @@ def _migrated(fields: Mapping[str, Any]) -> dict[str, Any]:
     if fields["format_version"] > 1:
         return dict(fields)
     architecture = fields["architecture"]
-    if "fit_steps" in (config := architecture["config"]) and "tokenizer" in config:
-        architecture = architecture | {"config": config | {"cherenkov_delay": _FORMAT_1_CHERENKOV_DELAY}}
+    for setting, delay in _FORMAT_1_CHERENKOV_DELAYS.items():
+        if setting in architecture["config"]:
+            architecture = architecture | {"config": architecture["config"] | {"cherenkov_delay": delay}}
     return {**fields, "architecture": architecture, "plugins": [], "preset": (fields["provenance"] or {}).get("preset")}
 
 

@@ -25,7 +25,7 @@ def dense(
     """`onto + gelu(layer([norm(tokens), beside]))`, with whichever of those steps are asked for."""
     if (
         segments.kernel_offsets is not None
-        and len(tokens) >= _FEWEST_TOKENS
+        and tokens.shape[0] >= _FEWEST_TOKENS
         and layer.weight.numel() <= _MOST_WEIGHTS
         and not torch.is_autocast_enabled("cpu")
     ):

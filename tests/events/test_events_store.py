@@ -22,11 +22,12 @@ def assert_same(a, b):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_hit_order_equals_lexsort(seed):
+def test_hit_order_equals_lexsort(seed, monkeypatch):
+    monkeypatch.setattr("neptune.events.ordering._plain_hits_left", 0)
     rng = np.random.default_rng(seed)
     offsets = offsets_from_counts(rng.choice([0, 1, 2, 3, 17, 300], 30))
     time = rng.integers(20, size=offsets[-1]).astype(float)
-    ties = tuple(rng.integers(3, size=(3, offsets[-1])).astype(np.float32))
+    ties = tuple(rng.integers(3, size=(3 + seed % 2 * 3, offsets[-1])).astype(np.float32))
     np.testing.assert_array_equal(hit_order(offsets, time, ties), np.lexsort((*ties[::-1], time, owners(offsets))))
 
 

@@ -53,6 +53,8 @@ class HexConfig:
     """Modules with more charge than this count as saturated, and are left out."""
     bright_factor: float | None = None
     """Modules with more than this many times the mean charge of the hit modules are left out."""
+    cherenkov_delay: float | None = None
+    """The particle's path while its direct light gets one metre from the track. The default is the medium's."""
 
     def __post_init__(self) -> None:
         for name in ("main", "upper", "lower"):

@@ -1,12 +1,14 @@
 """The hex-CNN as a backbone."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from neptune.events import Detector, Events
+from neptune.events.frames import cherenkov_delay
 from neptune.models.backbone import Backbone, Encoding
 from neptune.models.hexcnn.config import HexConfig
 from neptune.models.hexcnn.dense import DenseNetwork
@@ -24,6 +26,8 @@ class HexCNN(Backbone):
     exported_events = EXPORTED_EVENTS
 
     def __init__(self, config: HexConfig, detector: Detector) -> None:
+        if config.cherenkov_delay is None:
+            config = replace(config, cherenkov_delay=cherenkov_delay(detector.medium))
         super().__init__(config, detector)
         self.make_inputs = HexInputs(config, detector)
         self.network = SparseNetwork(config) if config.sparse_cell else DenseNetwork(config, self.make_inputs.grid)

@@ -6,7 +6,7 @@ Axes: M lit modules, C lit cells, B events. Lengths are in LENGTH_M and times in
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -19,8 +19,6 @@ from neptune.models.hexcnn.grid import kernel_offsets
 from neptune.models.hexcnn.inputs import DELAY_NS, PLACE_COLUMNS, SUMMARY_COLUMNS, TIME_NS, UNITS
 
 GROUP_INDEX = LIGHT_SPEED_M_PER_NS / GROUP_SPEED_M_PER_NS
-CHERENKOV_LAG = 0.92
-"""How much later than a track's passing its direct light arrives, per unit of distance from it."""
 GEOMETRY_COLUMNS = 9
 DEPTH_WAVES = 8
 """Ice is layered, so depth is also given as waves, from 1,260 m down to 160 m long."""
@@ -38,6 +36,9 @@ class State(NamedTuple):
 
 
 def _sum_rows(values: Tensor, owner: Tensor, count: int) -> Tensor:
+    if values.is_cuda and values.dtype != torch.float64 and not values.requires_grad:
+        # A GPU adds in any order, which in float64 is too slight to change an answer from one call to the next.
+        return _sum_rows(values.double(), owner, count).to(values.dtype)
     total = values.new_zeros(count, values.shape[1])
     if torch.compiler.is_exporting():
         # index_add becomes ONNX's ScatterND, which leaves repeated indices to the runtime's threads.
@@ -54,7 +55,7 @@ def _waves(z: Tensor) -> Tensor:
     return torch.cat([phase.sin(), phase.cos()], dim=1)
 
 
-def _geometry(point: Tensor, axis: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _geometry(point: Tensor, axis: Tensor, delay: float) -> tuple[Tensor, Tensor, Tensor]:
     """For (4, C) points counted from the centre: (9, C) features, and (3, C) unit vectors from it and from the axis."""
     offset, time = point[:3], point[3:]
     along = (offset * axis).sum(0, keepdim=True)
@@ -62,7 +63,7 @@ def _geometry(point: Tensor, axis: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     radius, distance = _length(offset, 0.1, 0), _length(across, 0.1, 0)
     outward, sideways = offset / radius, across / distance
     # How late the light is if it came from a shower at the centre, and from a track through it.
-    delays = torch.cat([time - GROUP_INDEX * radius, time - along - CHERENKOV_LAG * distance]) * (TIME_NS / DELAY_NS)
+    delays = torch.cat([time - GROUP_INDEX * radius, time - along - delay * distance]) * (TIME_NS / DELAY_NS)
     delays = delays * (1 + delays.square()) ** -0.3 / 2
     features = [radius.log(), distance.log(), radius / 2 - 1, along / 2, 2 * along / radius, outward[2:], sideways[2:]]
     return torch.cat([*features, delays]), outward, sideways
@@ -83,8 +84,9 @@ class SparseHexConv(nn.Module):
 class SparseLayer(nn.Module):
     """A residual convolution, then a vote of the cells on the event's centre and axis."""
 
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: Layer, cherenkov_delay: Any) -> None:
         super().__init__()
+        self.delay = cherenkov_delay
         width, narrow = layer.filters, max(layer.filters // 8, 1)
         self.narrow = nn.Linear(width, narrow)
         self.conv = SparseHexConv(narrow, layer)
@@ -102,7 +104,7 @@ class SparseLayer(nn.Module):
         cells, context, shift, axis = state
         event = inputs["cell_event"]
         guess = torch.cat([shift, axis / _length(axis, 0.05, 1)], dim=1).T.index_select(1, event)
-        geometry, outward, sideways = _geometry(inputs["cell_point"].T.contiguous() - guess[:4], guess[4:])
+        geometry, outward, sideways = _geometry(inputs["cell_point"].T.contiguous() - guess[:4], guess[4:], self.delay)
 
         normal, known = functional.layer_norm(cells, cells.shape[1:]), functional.layer_norm(context, context.shape[1:])
         value, gate = self.own(torch.cat([normal, geometry.T], dim=1)).chunk(2, dim=1)
@@ -139,7 +141,7 @@ class SparseNetwork(nn.Module):
         self.per_module = nn.Sequential(nn.Linear(columns, width), nn.SiLU())
         self.per_cell = nn.Linear(width + 2 * DEPTH_WAVES, width)
         self.per_event = nn.Linear(SUMMARY_COLUMNS + 2 * DEPTH_WAVES + 3, 2 * width)
-        self.layers = nn.ModuleList(SparseLayer(Layer(*row)) for row in config.main)
+        self.layers = nn.ModuleList(SparseLayer(Layer(*row), config.cherenkov_delay) for row in config.main)
         self.width = 2 * width + SUMMARY_COLUMNS + 11
         for name, size in {"": columns, "summary_": SUMMARY_COLUMNS}.items():
             self.register_buffer(f"{name}mean", torch.zeros(size))

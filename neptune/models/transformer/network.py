@@ -33,7 +33,7 @@ class PointTransformer(Backbone):
 
     def __init__(self, config: TransformerConfig, detector: Detector) -> None:
         if config.cherenkov_delay is None:
-            config = replace(config, cherenkov_delay=round(cherenkov_delay(detector.medium), 3))
+            config = replace(config, cherenkov_delay=cherenkov_delay(detector.medium))
         super().__init__(config, detector)
         self.points = point_maker(config, detector)
         self.extras, self.max_rows = config.extras, config.max_tokens
