@@ -1,6 +1,5 @@
 """The `neptune` command. Each subcommand is a module with an `Options` dataclass and `run(options)`."""
 
-import atexit
 import gc
 import signal
 import sys
@@ -74,7 +73,6 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.exit(f"neptune: there is no command {command!r}. Choose from: {', '.join(COMMANDS)}.")
 
     gc.set_threshold(100_000)  # At the default of 700, collecting takes a tenth of the time of the imports.
-    atexit.register(gc.freeze)  # Or the last collection takes half a second, just before the memory is given up.
     # Schedulers stop jobs with SIGTERM. Unwinding removes partial outputs and temporary stores.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

@@ -65,10 +65,10 @@ def test_a_model_gives_its_predictions(released, model, cli, tmp_path):
     numbers = [field.name for field in expected.schema if field.type == "double"]
     assert found.select(expected.drop_columns(numbers).column_names) == expected.drop_columns(numbers)
     # For hits in one plane, the stored answers hold rounding that the released code magnified: by itself it moves
-    # them by 0.26° from one batch size to another. Those must agree to a twentieth of their error.
+    # them by 0.26° from one batch size or CPU to another. Those must agree to a twentieth of their error.
     events = neptune.read_events(released / "store")
     thickness = np.array([np.linalg.eigvalsh(np.cov(event.x, event.y))[0] for event in events])
-    firm = (thickness > 1) | (model != "expanded")
+    firm = (thickness > 1) | (model == "hexcnn")
     allowed = np.where(firm, 0.05, np.degrees(expected["angular_error_68"]) / 20)
     assert firm.mean() > 0.8 and (degrees_between(found, expected) < allowed).all()
     for name in set(numbers) - {"azimuth"}:
