@@ -44,8 +44,10 @@ from neptune.simulation.volumes import Volume
 _CHUNK_EVENTS = 1000
 _MAX_DEFAULT_WORKERS = 8
 """Beyond this, threads mostly wait for Python's lock. Shards go further."""
-_TASK_EVENTS, _TASK_GEV = 16, 3e6
+_TASK_EVENTS, _TASK_GEV = 80, 1.5e7
 """A worker's task holds about this many events or this much energy."""
+_FIRST_EVENTS, _FIRST_COST = 256, 5
+"""Among the first events tasks are so many times smaller, so that a short run does little work in vain."""
 _PATIENCE = {"tables": 3000, "photons": 300}
 _TAU_PATIENCE = 200_000
 _COINCIDENT_MUONS: dict[str, Any] = {
@@ -205,6 +207,7 @@ class Simulation:
     def _tasks(self, stream: Stream, injection: Injection, rows: np.ndarray, first: int, tried: int) -> Iterator[_Task]:
         """The injection's events have the numbers from `first` on, and this shard has `tried` others before them."""
         costs = 1 / _TASK_EVENTS + injection.labels["energy"][rows] / _TASK_GEV
+        costs[tried + rows < _FIRST_EVENTS] *= _FIRST_COST
         for start, stop in pairwise(split_by_budget(costs, 1 if self.config.engine == "tables" else 0)):
             yield partial(self._follow, stream, injection, rows[start:stop], first, tried)
 
