@@ -125,7 +125,7 @@ def summary(groups, name):
 def draw(ax, groups, name):
     theirs, ours = pooled(groups, name)
     if name in COUNTS:
-        limits = 0.7, 1.5 * max(theirs.max(), ours.max())
+        limits = 0.7 * max(min(theirs.min(), ours.min()), 1), 1.5 * max(theirs.max(), ours.max())
         ax.plot(limits, limits, color="0.6", linewidth=1)
         ax.loglog(theirs, ours, ".", markersize=3, alpha=0.6)
         ax.set(xlim=limits, ylim=limits, xlabel=f"{name}, KM3NeT", ylabel="neptune")
@@ -145,7 +145,7 @@ def main():
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
 
-    figure, rng = Figure(figsize=(11, 14), layout="constrained"), np.random.default_rng(0)
+    figure, rng = Figure(figsize=(11, 13), layout="constrained"), np.random.default_rng(0)
     axes = figure.subplots(5, len(SAMPLES))
     print("| Sample | Quantity | KM3NeT | neptune | Ratio |\n" + "|---" * 5 + "|")
     for column in arguments.samples:

@@ -101,6 +101,12 @@ def _coincidences(cosines: bytes, pmts: int, rates_hz: tuple[float, ...]) -> Pat
     return _pattern(np.repeat(np.arange(len(counts)) + 2, counts), np.concatenate(gaps), np.concatenate(lit))
 
 
+def pairs_of(pmts: np.ndarray, within_ns: float) -> Pattern:
+    """Two hits on one of the (P, 2) pairs of PMTs, the second up to `within_ns` later."""
+    pmts = np.tile(pmts, (_CLUSTERS // len(pmts) + 1, 1))
+    return _pattern(np.full(len(pmts), 2), np.random.default_rng(0).uniform(0, within_ns, pmts.size), pmts.ravel())
+
+
 def expected_hits(source: Source, scale: float | np.ndarray, windows: Windows) -> np.ndarray:
     """(B,) the mean number of hits, at `scale` times the source's rate."""
     return scale * source.rate_hz * 1e-9 * len(source.first) * windows.duration

@@ -7,12 +7,14 @@ ordinary noise is drawn around them.
 
 import numpy as np
 
-from neptune.shifts.clusters import SINGLES
+from neptune.events import Detector
+from neptune.shifts.clusters import SINGLES, Source, pairs_of
 from neptune.shifts.hits import edit_hits, joined
-from neptune.shifts.modules import MANY_PMTS
+from neptune.shifts.modules import MANY_PMTS, modules_of
 from neptune.shifts.noise import detector_sources, draw_noise, event_random
 from neptune.shifts.windows import windows_of
 from neptune.simulation.recording import NoTriggerError, Readout, Record, Recorder, to_events
+from neptune.simulation.triggers import PMT_PAIR_NS
 
 _LONGEST_STRETCH_NS = 4e6
 """Up to here, float32 times are good to a quarter of a nanosecond."""
@@ -22,13 +24,27 @@ _TRIAL_STRETCHES, _TRIAL_TRIGGERS = 8, 8
 """The least boost is taken that gives so many triggers in so many stretches."""
 
 
+def coinciding_sources(detector: Detector) -> list[Source]:
+    """The detector's noise. Of the lone hits in modules with many PMTs, which are 99% of it, only chance pairs stay."""
+    sources = []
+    for source in detector_sources(detector):
+        first, pmts = source.first[0], source.pmts[0]
+        if source.pattern is not SINGLES or pmts < MANY_PMTS:
+            sources.append(source)
+            continue
+        axes = modules_of(detector).directions[first : first + pmts]
+        if len(pairs := np.argwhere((axes @ axes.T >= 0) & ~np.eye(pmts, dtype=bool))):
+            pairs_hz = len(pairs) * (source.rate_hz / pmts) ** 2 * 1e-9 * PMT_PAIR_NS
+            sources.append(source._replace(pattern=pairs_of(pairs, PMT_PAIR_NS), rate_hz=2 * pairs_hz))
+    return sources
+
+
 class NoiseSearch:
-    """It leaves out the lone hits of modules with many PMTs. They are 99% of the noise, and coincide only by chance."""
+    """It holds the factor k, as `boost`."""
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        sources = detector_sources(recorder.detector)
-        self._sources = [source for source in sources if source.pattern is not SINGLES or source.pmts[0] < MANY_PMTS]
+        self._sources = coinciding_sources(recorder.detector)
         for boost in _BOOSTS.tolist():
             self.boost = boost
             if sum(len(self._search(key)) for key in range(_TRIAL_STRETCHES)) >= _TRIAL_TRIGGERS:

@@ -10,7 +10,11 @@ from neptune.events.arrays import builtin_detector, string_rows, triangular_grid
 from neptune.events.ragged import reduce_events
 from neptune.shifts.compose import apply_shift
 from neptune.shifts.config import ShiftConfig
+from neptune.shifts.hits import edit_hits, joined
+from neptune.shifts.noise import draw_noise, event_random
+from neptune.shifts.windows import windows_of
 from neptune.simulation import Simulation, SimulationConfig
+from neptune.simulation.noise_events import coinciding_sources
 from neptune.simulation.triggers import CoincidenceTrigger, lights_enough_modules
 
 ICECUBE, ARCA = builtin_detector("icecube"), builtin_detector("arca")
@@ -116,3 +120,14 @@ def test_noise_events_have_the_rate_that_plain_listening_finds():
     count = np.count_nonzero(np.diff(time, prepend=-1e9) > 6000)
     assert count > 50
     assert events.label("weight").sum() == pytest.approx(count / 3, rel=0.3)
+
+
+def test_the_search_for_noise_events_misses_no_coincidence_of_lone_hits():
+    """Chance makes a sixth of the coincidences in the sea."""
+    labels = {"window_start": np.zeros(150), "window_end": np.full(150, 4e5)}
+    dark = Events.from_hits(SIX_LINES, np.zeros(151), [], np.zeros(0), labels=labels)
+    parts = draw_noise(dark, coinciding_sources(SIX_LINES), 1, windows_of(dark, "readout"), event_random(dark, 0, ""))
+    few, whole = edit_hits(dark, add=joined(parts)), apply_shift(dark, ShiftConfig(detector_noise=1))
+    found, expected = (CoincidenceTrigger(SIX_LINES).flags(events)[0].sum() for events in (few, whole))
+    assert len(few.t) < 0.02 * len(whole.t)
+    assert found == pytest.approx(expected, rel=0.06)
