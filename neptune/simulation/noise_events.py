@@ -65,7 +65,7 @@ class NoiseSearch:
         parts = draw_noise(
             dark, self._sources, self.boost, windows_of(dark, "readout"), event_random(dark, 0, "search")
         )
-        stretch = recorder.flagged(edit_hits(dark, add=joined(parts)))
+        stretch = recorder.flagged(edit_hits(dark, add=joined(parts)), self.boost)
         columns = {"sensor": stretch.sensor, "charge": stretch.charge} | {
             name: stretch.extras[name] for name in dark.extras
         }

@@ -141,9 +141,9 @@ class Recorder:
             labels=pa.table([zero + start, zero + end], WINDOW_LABELS),
         )
 
-    def flagged(self, events: Events) -> Events:
+    def flagged(self, events: Events, boost: float = 1.0) -> Events:
         """With the columns `hlc` and `triggered`, where the settings call for them."""
         if self._trigger is None:
             return events
-        is_local, is_triggered = (flag.astype(np.float32) for flag in self._trigger.flags(events))
+        is_local, is_triggered = (flag.astype(np.float32) for flag in self._trigger.flags(events, boost))
         return replace(events, extras={**events.extras, "hlc": is_local, "triggered": is_triggered})

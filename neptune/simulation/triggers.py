@@ -30,8 +30,6 @@ _TRIALS = unit_vector(np.arccos(np.linspace(-1, 1, 400)), np.arange(400) * math.
 """(3, 400) directions of a muon, about 10° apart."""
 _MOST_NOISE_LAUNCHES = 2
 """Potassium hardly ever adds more than this to a particle's trigger."""
-_MAX_MUON_LAUNCHES = 40
-"""Among more launches than this in a row, the shower trigger finds the event, and the costly scan is left out."""
 
 
 class SeaRule(NamedTuple):
@@ -42,6 +40,8 @@ class SeaRule(NamedTuple):
     muon_launches: int
     muon_m: float
     """Across the muon's track."""
+    crowd: int = 40
+    """Among more launches than this in a row, the shower trigger finds a particle, and the costly scan is left out."""
 
 
 ARCA_RULE, ORCA_RULE = SeaRule(5, 250.0, 5, 120.0), SeaRule(3, 50.0, 4, 40.0)
@@ -119,14 +119,19 @@ class CoincidenceTrigger:
             least = max(min(self.rule.shower_launches, self.rule.muon_launches) - _MOST_NOISE_LAUNCHES, 1)
         return np.diff(np.searchsorted(self._launched(events)[1], events.offsets)) >= least
 
-    def flags(self, events: Events) -> tuple[np.ndarray, np.ndarray]:
-        """(N,) bool: the hits in a local coincidence, and those of them that take part in a trigger."""
+    def flags(self, events: Events, boost: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+        """(N,) bool: the hits in a local coincidence, and those of them that take part in a trigger.
+
+        Args:
+            boost: The factor by which the events' noise has been raised, and so what counts as a crowd.
+        """
         detector = self._detector
         is_local, launches, launch_of_hit = self._launched(events)
         offsets, t = np.searchsorted(launches, events.offsets), events.t[launches].astype(np.float64)
         module = detector.module_index[events.sensor[launches]]
         if detector.medium == "water":
-            is_part = _causal_clusters(offsets, t, detector.module_positions[module], self.rule)
+            rule = self.rule._replace(crowd=round(boost * self.rule.crowd))
+            is_part = _causal_clusters(offsets, t, detector.module_positions[module], rule)
         else:
             event, is_dense = np.searchsorted(offsets, np.arange(len(t)), "right"), self._is_dense[module]
             is_part = _majority(event, t, *_MAJORITY)
@@ -265,7 +270,7 @@ def _causal_clusters(offsets: np.ndarray, t: np.ndarray, position: np.ndarray, r
                 muon_stop += 1
             if _find_cluster(t, position, shower, shower_stop, rule.shower_m, -1, is_part):
                 continue
-            if not rule.muon_launches <= muon_stop - root <= _MAX_MUON_LAUNCHES:
+            if not rule.muon_launches <= muon_stop - root <= rule.crowd:
                 continue
             partners[:] = 1
             for other in range(root + 1, muon_stop):

@@ -95,7 +95,14 @@ def test_a_dim_muon_fires_only_the_muon_trigger(speed, fires):
     offset = ARCA.module_positions[modules] - ARCA.origin
     along = offset @ direction
     across = np.linalg.norm(offset - np.outer(along, direction), axis=1)
-    assert coincidences_at(ARCA, modules, (along + 0.92 * across) / speed)[2].tolist() == [fires] * 10
+    time = (along + 0.92 * across) / speed
+    assert coincidences_at(ARCA, modules, time)[2].tolist() == [fires] * 10
+
+    # The search for noise events raises the noise, here to 45 further launches too far apart to trigger.
+    others = np.setdiff1d(np.arange(0, 2070, 46), modules)
+    modules, time = np.append(modules, others), np.append(time, time.max() + np.linspace(100, 2200, len(others)))
+    events = Events.from_hits(ARCA, [0, 2 * len(time)], (31 * modules[:, None] + [0, 4]).ravel(), np.repeat(time, 2))
+    assert CoincidenceTrigger(ARCA).flags(events, boost=3)[1][0] == fires
 
 
 def test_noise_events_have_the_rate_that_plain_listening_finds():
