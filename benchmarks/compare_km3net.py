@@ -129,12 +129,14 @@ def draw(ax, groups, name):
         ax.plot(limits, limits, color="0.6", linewidth=1)
         ax.loglog(theirs, ours, ".", markersize=3, alpha=0.6)
         ax.set(xlim=limits, ylim=limits, xlabel=f"{name}, KM3NeT", ylabel="neptune")
+        ax.tick_params(which="minor", labelbottom=False, labelleft=False)
         return
     edges = np.linspace(-1, 1, 26) if name == FACING else np.linspace(*RESIDUALS_NS, 56)
     ax.hist(theirs, edges, density=True, color="0.8", label="KM3NeT")
     ax.hist(ours, edges, density=True, histtype="step", linewidth=1.5, label="neptune")
     ax.set(xlabel=name, ylabel="Density of lit PMTs", yscale="linear" if name == FACING else "log")
-    ax.legend(frameon=False)
+    if name == FACING:
+        ax.legend(frameon=False)
 
 
 def main():
