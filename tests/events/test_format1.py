@@ -82,7 +82,8 @@ def test_tables_still_fit_tracks(released, cli, tmp_path):
     cli("fit", *data, "--method", "track", "--tables", released / "tables", "--out", tmp_path / "found.parquet")
     truth = pq.read_table(released / "sea").slice(0, len(stored))
     found, before = (degrees_between(table, truth) for table in (pq.read_table(tmp_path / "found.parquet"), stored))
-    assert np.median(np.nan_to_num(found, nan=180)) < 1.5 * np.nanmedian(before)
+    # Half of these dim tracks are lost either way, so a median would jump with one of them.
+    assert np.count_nonzero(found < 5) >= np.count_nonzero(before < 5) - 1 > 3
 
 
 def test_released_outputs_may_be_overwritten(released):
