@@ -1,5 +1,6 @@
 """Loader processes, which prepare batches ahead of a GPU."""
 
+import gc
 import os
 import signal
 import warnings
@@ -35,6 +36,7 @@ class _Work(Dataset):
 
 
 def _start_worker(_: int) -> None:
+    gc.freeze()  # Collecting the parent's CUDA objects would call a driver that does not survive a fork.
     pa.set_cpu_count(1)
     for number in SIGNALS:  # They reach the whole group of processes, and the main one decides when to stop.
         signal.signal(number, signal.SIG_IGN)

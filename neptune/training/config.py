@@ -105,7 +105,7 @@ class TrainOptions(ReadOptions):
     precision: Precision = "auto"
     """auto is bf16 on a GPU and float32 on a CPU."""
     compile: bool | None = None
-    """Use torch.compile, which takes a minute to start. The default is to do so for long runs on a GPU."""
+    """Use torch.compile, which by default long runs on a GPU do. false also turns off the replay of CUDA graphs."""
     validation_events: int = 2000
     """How many events of the validation split choose the best model."""
     trackers: list[str] = field(default_factory=list)

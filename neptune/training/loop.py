@@ -66,7 +66,7 @@ class Trainer:
         self.loader, self.updater = Loader(objective, data, options, processes), Updater(objective, options, processes)
         self.folder, self.state = RunFolder(options.out), RunState(identity, objective, self.updater.optimizers)
         on_gpu = processes.device.type == "cuda"
-        if on_gpu and objective.replays():
+        if on_gpu and objective.replays() and options.compile is not False:
             self.updater.shapes = self.loader.fix_shapes()
         if options.compile or (options.compile is None and on_gpu and self._is_long() and triton_runs()):
             objective.compile_layers()

@@ -91,5 +91,4 @@ def build_optimizers(name: OptimizerName, weights: Sequence[Tensor], decay: floa
         {"params": [weight for weight in weights if weight.ndim < 2], "weight_decay": 0.0},
     ]
     matrices = [weight for weight in weights if is_muons(weight)]
-    adam = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True, capturable=weights[0].is_cuda)
-    return [adam, *([Muon(matrices, decay)] if matrices else [])]
+    return [torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True), *([Muon(matrices, decay)] if matrices else [])]

@@ -52,7 +52,7 @@ class Updater:
         for optimizer in self.optimizers:
             optimizer.found_inf = self._skipped  # type: ignore[attr-defined]
             for group in optimizer.param_groups:
-                group["lr"] = self._taken_rate
+                group |= {"lr": self._taken_rate, "capturable": False}
         self._pass: Callable[[Batch], tuple[Tensor, ...]] = self.one_pass
         self._recorder: Recorder | None = None
         if self.shapes is not None:
@@ -117,6 +117,8 @@ class Updater:
         figures: list[Tensor] = []  # The run before the recording is this step's own.
 
         def move() -> Tensor:
+            for group in (group for optimizer in self.optimizers for group in optimizer.param_groups):
+                group["capturable"] = bool(figures)  # torch warns of that setting in a run that is not recorded.
             figures.append(self.move())
             return figures[-1]
 

@@ -35,7 +35,7 @@ def gradients(trainer):
 
 @pytest.mark.parametrize(
     ("run", "compiled"),
-    [("supervised", False), ("joint", False), ("points", False), ("temporal", False), ("joint", True)],
+    [("supervised", None), ("joint", None), ("points", None), ("temporal", None), ("joint", True)],
 )
 def test_replayed_gradients_are_the_cpus(trainer_of, run, compiled):
     expected = gradients(trainer_of(run))
