@@ -24,6 +24,8 @@ from neptune.optics.transport import shower_particle_cosine
 OPENING_CELLS = 36
 MIN_SCORES = 10.0
 """A site with fewer is continued from the one inside it."""
+_STEEPEST = 6.0
+"""The most that log(yield) is believed to change across a cell. The dust layer comes close, far from a module."""
 
 _R_EDGES = (ROOT_R_STEP * np.arange(R_CELLS + 1)) ** 2
 _R_CENTRES = (_R_EDGES[1:] + _R_EDGES[:-1]) / 2
@@ -122,8 +124,8 @@ def _cells(histograms: np.ndarray, scores: np.ndarray, medium: Medium, module_z:
         delay[i, sparse[i]] = np.minimum(later, math.log(DELAY_OFFSET_NS) + LOG_DELAY_STEP * TIME_CELLS)
 
     # The mean of an exponential over a cell lies above its value at the centre.
-    slopes = np.gradient(amplitude.mean(axis=(2, 3, 4)))
-    amplitude -= np.minimum((slopes[0] ** 2 + slopes[1] ** 2) / 24, 0.3)[..., None, None, None]
+    halves = np.clip(np.abs(np.gradient(amplitude.mean(axis=(2, 3, 4)))) / 2, 1e-3, _STEEPEST / 2)
+    amplitude -= np.log(np.sinh(halves) / halves).sum(axis=0)[..., None, None, None]
     return Cells(amplitude, delay, np.maximum(scores, MIN_SCORES))
 
 

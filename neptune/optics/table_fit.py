@@ -18,8 +18,10 @@ from neptune.optics.tables import QUANTUM
 
 _Ends = Literal["free", "even", "odd"]
 
-_STIFFNESS = 40.0
+_STIFFNESS = 400.0
 """The penalty on a second difference of coefficients, in scores. Sites with far more than this are not smoothed."""
+_LEVEL_STIFFNESS = 1.0
+"""That for the first term, the overall brightness. Smoothing its plunge at the dust layer would add light there."""
 _TRUSTED_SCORES = 20_000.0
 """Sites with this many count in full towards the choice of patterns."""
 _ROUNDING = 2 ** np.digitize((ROOT_R_STEP * np.arange(-1, R_CELLS + 2)) ** 2, [130, 300])
@@ -113,16 +115,15 @@ def _fit_axis(
     return np.moveaxis(fitted, -2, axis), np.moveaxis(weights @ design, -1, axis)
 
 
-def _fit_sites(values: np.ndarray, scores: np.ndarray, is_round: np.ndarray, coarseness: int) -> np.ndarray:
+def _fit_sites(values: np.ndarray, scores: np.ndarray, is_round: np.ndarray, stiffness: float) -> np.ndarray:
     """(z, r, zenith, term) coefficients, fitted one coordinate after the other."""
     depths = len(values)
-    values, scores = _fit_axis(values, scores, 1, _cell_design(R_CELLS, power=2), "free", _STIFFNESS)
-    values, scores = _fit_axis(values, scores, 0, _design(np.arange(depths)[:, None], depths - 1), "free", _STIFFNESS)
+    values, scores = _fit_axis(values, scores, 1, _cell_design(R_CELLS, power=2), "free", stiffness)
+    values, scores = _fit_axis(values, scores, 0, _design(np.arange(depths)[:, None], depths - 1), "free", stiffness)
     even, odd = (
-        _fit_axis(values, scores, 2, _cell_design(ZENITH_CELLS), ends, _STIFFNESS)[0] for ends in ("even", "odd")
+        _fit_axis(values, scores, 2, _cell_design(ZENITH_CELLS), ends, stiffness)[0] for ends in ("even", "odd")
     )
-    quanta = coarseness * QUANTUM * _ROUNDING[:, None, None]
-    return np.ascontiguousarray(np.rint(np.where(is_round, even, odd) / quanta) * quanta, np.float32)
+    return np.where(is_round, even, odd)
 
 
 def _fit_patterns(patterns: Patterns) -> np.ndarray:
@@ -137,17 +138,15 @@ def _fit_patterns(patterns: Patterns) -> np.ndarray:
 
 
 def fit_table(
-    projections: np.ndarray,
-    patterns: tuple[Patterns, Patterns],
-    z: np.ndarray,
-    medium: Medium,
-    is_track: bool,
-    coarseness: int,
+    projections: np.ndarray, patterns: tuple[Patterns, Patterns], z: np.ndarray, medium: Medium, is_track: bool
 ) -> Table:
-    """A table from the results of `project` at evenly spaced heights `z`, rounded `coarseness` times more coarsely."""
+    """A table from the results of `project` at evenly spaced heights `z`."""
     amplitude, delay = patterns
     is_round = np.concatenate([amplitude.is_round, delay.is_round])
-    sites = _fit_sites(projections[..., :-1], projections[..., -1].astype(float), is_round, coarseness)
+    scores, quanta = projections[..., -1].astype(float), QUANTUM * _ROUNDING[:, None, None]
+    level = _fit_sites(projections[..., :1], scores, is_round[:1], _LEVEL_STIFFNESS)
+    shape = _fit_sites(projections[..., 1:-1], scores, is_round[1:], _STIFFNESS)
+    sites = (np.rint(np.concatenate([level, shape], axis=-1) / quanta) * quanta).astype(np.float32)
     amplitude_sites = sites[..., :AMPLITUDE_RANK].copy()
     amplitude_patterns = _fit_patterns(amplitude)
     flat_patterns = amplitude_patterns.reshape(-1, AMPLITUDE_RANK).T

@@ -33,8 +33,8 @@ MAX_DEPTHS = 400
 _PILOT_DEPTHS = 8
 _MAX_EFFORT = 2.5
 """Dusty and shallow ice gets up to this many times the steps, since a step there gets less far."""
-_TABLES = ((False, 1), (True, 1), (False, 2), (True, 2))
-"""Whether each is for tracks, and its coarseness. The first two are the standard module's, the others a bare one's."""
+_TABLES = (False, True, False, True)
+"""Whether each is for tracks. The first two are for the standard module, and the others for a bare one."""
 _UNLAYERED_BOOST = 3
 """A medium without layers has one depth, which gets the steps of this many."""
 _ANISOTROPY_STEP_SHARE, _MAX_ANISOTROPY_STEPS = 0.8, 25_000_000
@@ -157,8 +157,8 @@ class _Tabulation:
         patterns, histograms, cone = self.pilot()
         *projections, shower_sites, shower_colours, muon_sites, muon_colours = self.depths(patterns, histograms)
         tables = [
-            fit_table(values, chosen, self.z, self.medium, *kind)
-            for values, chosen, kind in zip(projections, patterns, _TABLES, strict=True)
+            fit_table(values, chosen, self.z, self.medium, is_track)
+            for values, chosen, is_track in zip(projections, patterns, _TABLES, strict=True)
         ]
         if self.real_medium.anisotropy is not None:
             measured = self.anisotropy()

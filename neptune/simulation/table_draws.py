@@ -40,7 +40,7 @@ class Modules(NamedTuple):
     directions: Directions
     sensors: Sensors
     type: int
-    index: np.ndarray
+    members: np.ndarray
     """(G,) among the modules of `sensors`."""
     gain: np.ndarray
     """(G, r) the share of the table's light that is left by the module's response to its colours."""
@@ -117,7 +117,7 @@ def shine_on(
     if point >= mean:
         return point - mean, filled
     earliest, sensors = time + fill_delays(table, z, dx, dy, dz, px, py, pz, knots), modules.sensors
-    module, is_standard = modules.index[member], sensors.is_standard[modules.type]
+    module, is_standard = modules.members[member], sensors.is_standard[modules.type]
     first, end = sensors.offsets[module], sensors.offsets[module + 1]
     view = View(axis, axis, r, 0, 0, axis) if is_standard else view_of(table, modules.directions, z, offset, axis)
     while point < mean:

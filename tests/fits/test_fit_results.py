@@ -176,7 +176,7 @@ def test_wrong_inputs_are_refused(refusal, showers, store, tmp_path):
     known = showers.detector
     tall = Detector.from_sensors("tall", known.positions * [1, 1, 2], known.string, known.module)
     write_store(tmp_path / "tall", [replace(showers[:1], detector=tall)], {})
-    assert "cover modules from z = -680" in message(data=tmp_path / "tall")
+    assert "cover modules from z = -800" in message(data=tmp_path / "tall")
     assert "describes water" in message("--tables", SHIPPED / "water")
     assert "holds no yield tables" in message("--tables", tmp_path)
     assert "--model_error must lie" in message("--model_error", "-1")

@@ -31,6 +31,6 @@ def validation():
     folder = Path(__file__).parents[2] / "benchmarks"
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder)
-        names = ("photons", "tables", "sensors", "depths")
+        names = ("photons", "tables", "sensors", "depths", "dust")
         scripts = {name: runpy.run_path(str(folder / f"validate_{name}.py")) for name in names}
     return SimpleNamespace(**{name: SimpleNamespace(**script) for name, script in scripts.items()})

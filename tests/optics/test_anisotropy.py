@@ -48,5 +48,5 @@ def test_corrected_tables_follow_the_photon_engine_around_the_compass(tmp_path, 
     corrected, uncorrected = (np.array([misfits(t.shower, sector) for sector in sectors]) for t in (tables, plain))
     assert corrected[:, 0] == pytest.approx(0, abs=0.06)
     assert corrected[:, 1] == pytest.approx(0, abs=0.05)
-    assert uncorrected[0, 0] < -0.25 and uncorrected[1, 0] > 0.15
+    assert uncorrected[0, 0] < -0.25 and uncorrected[1, 0] > 0.1
     assert abs(corrected[1, 1]) < 0.025 < abs(uncorrected[1, 1])

@@ -49,8 +49,14 @@ def test_shipped_tables_match_the_photon_engine(validation, name, photons):
     assert np.mean([row.agrees_to_a_nanosecond for row in shells]) >= 0.8  # These few photons give noisy medians.
 
 
+def test_light_that_crosses_the_dust_layer_matches_a_random_walk(validation):
+    ratio, error = validation.dust.compare(load_tables("ice").shower, -130.0, 80_000, np.random.default_rng(0))
+    assert error < 0.1
+    assert ratio == pytest.approx(1, abs=0.1 + error)
+
+
 def test_shipped_tables_are_small_and_belong_to_the_built_in_media():
-    assert sum(path.stat().st_size for path in SHIPPED.rglob("*.*")) < 8 << 20
+    assert sum(path.stat().st_size for path in SHIPPED.rglob("*.*")) < 10 << 20
     for name in ("ice", "water"):
         assert load_tables(name).provenance["medium"] == load_medium(name).fingerprint()
 
@@ -161,7 +167,7 @@ def test_command_tabulates_a_scaled_medium(validation, cli, refusal, tmp_path):
     assert len(far) >= 2
     assert all(row.agrees for row in far)
     assert "--overwrite" in refusal("tabulate", "--ice", "water", "--out", tmp_path / "t")
-    assert "z_max must lie above" in refusal("tabulate", "--out", tmp_path / "u", "--z_max", "-700")
+    assert "z_max must lie above" in refusal("tabulate", "--out", tmp_path / "u", "--z_max", "-900")
 
 
 def test_interrupted_tabulation_resumes_to_the_same_tables(ice_folder, tmp_path, monkeypatch):
