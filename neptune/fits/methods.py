@@ -72,7 +72,7 @@ class _LikelihoodFit:
         pool = ThreadPoolExecutor(self._config.workers or available_cores())
         try:
             for batch in events.split(np.ones(len(events)), _BATCH_EVENTS):
-                outcomes += pool.map(fit, observe(batch, self._model, self._starts.of(batch)))
+                outcomes += pool.map(fit, observe(batch, self._model, self._starts.of(batch), self._method))
         finally:
             pool.shutdown(cancel_futures=True)
 

@@ -1,6 +1,7 @@
 """One event as the likelihood fits take it: its pulses by module, and what is known before the fit."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,15 @@ from neptune.events.frames import DIRECTION_LABELS, travel_direction
 from neptune.fits.linefit import line_fit, trusted_hits
 from neptune.fits.model import LightModel
 from neptune.optics.equipping import module_kinds
+from neptune.shifts.pmts import charge_from_tot
 
 MIN_MODULES = 5
 VERTEX = ("vertex_x", "vertex_y", "vertex_z")
 LINE_POINT = ("fit_x", "fit_y", "fit_z")
 _FAULTS = ("is_bad_dom", "is_saturated_dom", "is_errata_dom")
 """Hit columns of GraphNeT's files. A module with such a hit is left out of that event."""
+_LONGEST_TOT_NS = 100.0
+"""A longer time over threshold says little about the light, so the cascade fits leave that module out."""
 _QUIETEST_HZ = 1.0
 _SHORTEST_NS = 2000.0
 
@@ -100,10 +104,14 @@ def is_known(value: np.ndarray | float) -> bool:
     return bool(np.isfinite(value).all())
 
 
-def observe(events: Events, model: LightModel, start: pa.Table) -> Iterator[Observation | None]:
+def observe(events: Events, model: LightModel, start: pa.Table, method: str) -> Iterator[Observation | None]:
     """None for an event with fewer than `MIN_MODULES` live modules lit. `start` is from `Starts.of`."""
     module = events.detector.module_index[events.sensor].astype(np.int64)
     faulty = np.any([events.extra(name) == 1 for name in _FAULTS], axis=0)
+    if method != "track" and "tot" in events.extras:  # The track fit gains nothing from it.
+        tot_ns = np.where(events.charge == 1, events.extra("tot"), np.nan)
+        counts = np.where(tot_ns > 0, np.rint(charge_from_tot(tot_ns)).clip(1), events.charge)
+        events, faulty = replace(events, charge=counts.astype(np.float32)), faulty | (tot_ns > _LONGEST_TOT_NS)
     # Dividing by a module's own efficiency keeps its mean charge right, unless the model knows it from the kind.
     efficiency, is_known_kind = events.extra("rde"), module_kinds(events.detector)[module] == "dom-hqe"
     charge = events.charge / np.where((efficiency > 0) & ~is_known_kind, efficiency, 1.0).astype(float)

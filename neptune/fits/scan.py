@@ -68,7 +68,7 @@ def scan_sky(
     if not 5 <= points <= 201:
         raise NeptuneError(f"--points must lie between 5 and 201, got {points}.")
     model = LightModel(event.detector, config)
-    seen = next(observe(event[0], model, pa.table({})))
+    seen = next(observe(event[0], model, pa.table({}), method))
     if seen is None:
         raise NeptuneError(f"Event {event.event_id[0]} lit fewer than {MIN_MODULES} modules. Choose another.")
     fit = TrackFit(model, seen) if method == "track" else CascadeFit(model, seen)

@@ -48,7 +48,7 @@ def test_likelihood_is_poisson_or_negative_binomial_over_all_modules(shine, mode
     )
     config = LikelihoodConfig(model_error=model_error, noise_hz=300, merge_ns=0, saturation_pe_per_ns=0)
     model = LightModel(event.detector, config)
-    fit = CascadeFit(model, next(observe(event, model, pa.table({}))))
+    fit = CascadeFit(model, next(observe(event, model, pa.table({}), "cascade")))
     source = hypothesis(np.array([72.0, -53, -247]), 15 - event.time_offset[0], DIRECTION, 2e4)
     here = fit.surface.minimum(source, NOTHING_FREE, fit.final._replace(stray_share=0.0, jitter_ns=config.jitter_ns))
 
@@ -71,7 +71,7 @@ def test_likelihood_is_poisson_or_negative_binomial_over_all_modules(shine, mode
 @pytest.mark.parametrize("kind", ["cascade", "two-cascade", "track"])
 def test_gradients_match_finite_differences(showers, kind):
     model, event = LightModel(showers.detector), showers[0]
-    fit = CascadeFit(model, next(observe(event, model, pa.table({}))))
+    fit = CascadeFit(model, next(observe(event, model, pa.table({}), "cascade")))
     vertex = np.array([event.label(f"vertex_{axis}")[0] for axis in "xyz"])
     source = hypothesis(vertex + 6, event.label("vertex_t")[0] - event.time_offset[0], DIRECTION, 1.3e4)
     surface, stage = fit.surface, Stage(4.0, 0.01, 50.0, 0, 0.0, model_error=0.2, grain_pe=1e-9, charge_power=0.8)

@@ -11,6 +11,7 @@ from neptune.cli import fit as fit_command
 from neptune.errors import NeptuneError
 from neptune.evaluation.metrics import evaluate
 from neptune.events import Detector, Events, write_store
+from neptune.events.arrays import builtin_detector
 from neptune.events.columns import directions, vectors
 from neptune.events.frames import angle_between
 from neptune.fits import cascade, methods
@@ -55,6 +56,17 @@ def test_showers_in_the_sea_come_back_in_the_files_frame(shine):
     result = evaluate(events, fitter("cascade")(events))
     assert result["direction"].metrics["median_deg"].value < 4
     assert result["vertex"].metrics["median_m"].value < 2
+    assert abs(result["deposited_energy"].metrics["bias"].value) < 0.1  # The hits' widths must stand for charges.
+
+
+def test_showers_among_modules_with_many_pmts_in_ice(shine):
+    rng, gen2 = np.random.default_rng(2), builtin_detector("gen2")
+    modules = gen2.positions[(gen2.kind == "gen2") & (np.abs(gen2.positions[:, 2] + 500) < 200)]
+    starts = rng.choice(modules, 8) + np.array([60, 0, 0])
+    events = shine([(i, "cascade", 3e4, at, rng.normal(size=3), 0) for i, at in enumerate(starts)], geometry="gen2")
+    result = evaluate(events, fitter("cascade")(events))
+    assert result["direction"].metrics["median_deg"].value < 10
+    assert abs(result["deposited_energy"].metrics["bias"].value) < 0.1
 
 
 @pytest.mark.parametrize("length", [30.0, 200.0])
@@ -196,9 +208,10 @@ def test_sky_scan_agrees_with_the_fit(cli, showers, store, tmp_path):
     row, column_ = np.unravel_index(scan.sky.argmin(), scan.sky.shape)
     assert abs(scan.zenith[row] - column(table, "zenith")[0]) < 0.4
     assert np.cos(scan.azimuth[column_] - column(table, "azimuth")[0]) > 0.8
-    # The likelihood's own width is the stated error.
+    # The stated error is the likelihood's own width, scaled and with an allowance for the tables.
     squares = scan.offsets[:, None] ** 2 + scan.offsets**2
     radius = np.sqrt(1.14 * np.average(squares, weights=np.exp(-scan.patch / 2)))
-    assert radius == pytest.approx(column(table, "angular_error_68")[0], rel=0.35)
+    stated = np.hypot(cascade._ANGLE_FACTOR * radius, np.radians(cascade._ANGLE_FLOOR_DEG))
+    assert stated == pytest.approx(column(table, "angular_error_68")[0], rel=0.25)
     cli("scan", store, "--event", 1, "--points", 5, "--out", tmp_path / "sky.png")
     assert (tmp_path / "sky.png").read_bytes().startswith(b"\x89PNG")
