@@ -22,13 +22,13 @@ EVENTS = {
 }
 
 
-def summary(engine: Engine, emitters: Emitters, repeats: int, modules: int) -> tuple[np.ndarray, ...]:
+def summary(engine: Engine, emitters: Emitters, repeats: int, owner: np.ndarray) -> tuple[np.ndarray, ...]:
     """Per module: photoelectrons over all repeats and their median time. Also the modules hit in each repeat."""
     runs = [collect(engine.stream(emitters, 1000 * seed)) for seed in range(repeats)]
-    module, time, count = map(np.concatenate, zip(*runs, strict=True))
-    total, order = np.bincount(module, count, modules), np.lexsort((time, module))
+    sensor, time, count = map(np.concatenate, zip(*runs, strict=True))
+    total, order = np.bincount(owner[sensor], count, owner.max() + 1), np.lexsort((time, owner[sensor]))
     middle = np.searchsorted(np.cumsum(count[order]), np.cumsum(total) - total / 2).clip(max=len(order) - 1)
-    return total, time[order][middle], np.array([len(np.unique(run.sensor)) for run in runs])
+    return total, time[order][middle], np.array([len(np.unique(owner[run.sensor])) for run in runs])
 
 
 def main() -> None:
@@ -36,11 +36,13 @@ def main() -> None:
     parser.add_argument("--geometry", default="icecube")
     parser.add_argument("--tables")
     parser.add_argument("--gev", type=float, default=3e4, help="repeat each event until it has shone this much")
+    parser.add_argument("--only", default="", help="only the events with this in their name")
+    parser.add_argument("--oversize", type=float, default=5.0)
     arguments = parser.parse_args()
     detector = open_detector(arguments.geometry, None)
     tables, photons = (
         open_engine(SimulationConfig(kind="track", events=1, **settings), detector)
-        for settings in ({"tables": arguments.tables}, {"engine": "photons"})
+        for settings in ({"tables": arguments.tables}, {"engine": "photons", "oversize": arguments.oversize})
     )
     site = Site(detector, tables.density, 0.0)
 
@@ -48,11 +50,13 @@ def main() -> None:
     print("| Event | Total PE | Modules hit | Modules compared | Error in PE | Error in median time |")
     print("|---" * 6 + "|")
     for name, (kind, energy, start, direction) in EVENTS.items():
+        if arguments.only not in name:
+            continue
         particles = one_per_event(kind, np.array([energy], float), np.array([start], float), np.array([direction]))
         emitters, fates = emit(particles, landmarks(site, particles), site.density, seed=0)
         repeats = int(np.ceil(arguments.gev / fates.deposited_energy.sum()))
-        exact, exact_ns, exact_hit = summary(photons, emitters, repeats, detector.num_modules)
-        fast, fast_ns, fast_hit = summary(tables, emitters, 10 * repeats, detector.num_modules)
+        exact, exact_ns, exact_hit = summary(photons, emitters, repeats, detector.module_index)
+        fast, fast_ns, fast_hit = summary(tables, emitters, 10 * repeats, detector.module_index)
         fast, bright = fast / 10, exact >= 50
         ratio, errors = fast.sum() / exact.sum(), " | "
         if bright.any():

@@ -168,6 +168,7 @@ def plot(rows: list[Comparison], name: str, path: Path) -> None:
             r = [row.r_min * (row.r_max / row.r_min) ** rng.uniform(0.3, 0.7) for row in chosen]
             axes.plot(r, [getattr(row, field) for row in chosen], ".", label=kind)
         axes.set(xscale="log", xlabel="Distance (m)", ylabel="Tables / photon engine", title=f"{label} in {name}")
+        axes.set_ylim(0.7, 1.3)  # A median delay close to zero can give any ratio.
         axes.set_xticks([5, 10, 20, 50, 100, 250], labels=[5, 10, 20, 50, 100, 250])
     axes.legend()
     figure.savefig(path, dpi=90)
