@@ -11,6 +11,7 @@ from neptune.progress import note, progress
 from neptune.readers import ReadOptions, open_data
 
 POSITIONAL = ("first", "second")
+COMMON = ("model", "flux", "geometry", "select")
 
 
 @dataclass(frozen=True, kw_only=True)

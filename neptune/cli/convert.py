@@ -7,6 +7,7 @@ from neptune.progress import note
 from neptune.readers import ReadOptions, convert
 
 POSITIONAL = ("files",)
+COMMON = ("geometry", "pulses", "truth", "columns", "select")
 
 
 @dataclass(frozen=True, kw_only=True)

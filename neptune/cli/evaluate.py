@@ -10,6 +10,7 @@ from neptune.progress import note, progress
 from neptune.readers import ReadOptions, open_data
 
 POSITIONAL = ("data", "predictions")
+COMMON = ("split", "select", "flux", "weights")
 
 
 @dataclass(frozen=True, kw_only=True)

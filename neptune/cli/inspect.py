@@ -10,6 +10,7 @@ from neptune.progress import note, progress
 from neptune.readers import ReadOptions, open_data
 
 POSITIONAL = ("data",)
+COMMON = ("predictions", "show", "geometry", "select")
 
 
 @dataclass(frozen=True, kw_only=True)

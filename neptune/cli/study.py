@@ -2,7 +2,9 @@
 
 from neptune.evaluation.study.config import StudyOptions as Options
 
-__all__ = ["Options", "run"]
+COMMON = ("task", "data", "labels", "steps", "seeds", "dry_run")
+
+__all__ = ["COMMON", "Options", "run"]
 
 
 def run(options: Options) -> None:
