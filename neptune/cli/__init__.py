@@ -86,6 +86,11 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.exit(f"neptune {command}: {error}")
     except OSError as error:
         sys.exit(f"neptune {command}: {error}. Check the path, its permissions and the free space.")
+    except MemoryError:
+        sys.exit(
+            f"neptune {command}: ran out of memory. Ask for more (`ulimit -v` shows a cluster's limit), or work on "
+            "fewer events at once."
+        )
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     finally:
