@@ -119,9 +119,10 @@ class _Tabulation:
         path = self.folder / "pilot.npz"
         if not path.exists():
             depths = np.unique(((np.arange(_PILOT_DEPTHS) + 0.5) * len(self.z) / _PILOT_DEPTHS).astype(int)).tolist()
-            *tables, showers, muons, cone = zip(*_in_threads(run, depths, "Pilot depths", len(depths)), strict=True)
+            results = list(zip(*_in_threads(run, depths, "Pilot depths", len(depths)), strict=True))
+            tables, sums = results[: len(_TABLES)], results[len(_TABLES) :]
             found = [array for cells in tables for patterns in find_patterns(list(cells)) for array in patterns]
-            _save(path, [*found, sum(showers), sum(muons), sum(cone)])
+            _save(path, [*found, *(np.sum(parts, axis=0) for parts in sums)])
         *found, showers, muons, cone = _load(path)
         halves = list(map(Patterns, found[::2], found[1::2]))
         return list(zip(halves[::2], halves[1::2], strict=True)), [showers, muons], cone_factors(cone)
