@@ -53,16 +53,17 @@ def landmarks(site: Site, particles: Particles) -> np.ndarray:
 def emit(particles: Particles, marks: np.ndarray, density: float, seed: int) -> tuple[Emitters, Fates]:
     """Follow the particles of one event, given their `landmarks`."""
     showers, tracks, fates = _follow(particles.kind, particles.energy, marks, loss_table(density), density, seed)
+    is_shining, paths = tracks[:, 2] > 0, (particles.position, particles.direction, particles.time)
+    emitters = Emitters(Showers(*_placed(showers, *paths)), Tracks(*_placed(tracks[is_shining], *paths)[:-1]))
+    return emitters, Fates._make([*fates, marks[:, _ENTER:], is_shining])
 
-    def placed(rows: np.ndarray) -> tuple[np.ndarray, ...]:
-        parent, distance, *rest = np.ascontiguousarray(rows.T)
-        parent = parent.astype(np.int64)
-        direction = particles.direction[parent]
-        position = particles.position[parent] + distance[:, None] * direction
-        return position, direction, particles.time[parent] + distance / LIGHT_SPEED, *rest
 
-    emitters = Emitters(Showers(*placed(showers)), Tracks(*placed(tracks[tracks[:, 2] > 0])))
-    return emitters, Fates._make([*fates, marks[:, _ENTER:], tracks[:, 2] > 0])
+@numba.njit(cache=True, nogil=True)
+def _placed(rows: np.ndarray, start: np.ndarray, direction: np.ndarray, time: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The position, direction and time of each row of `_follow` on its parent's path, and its three other columns."""
+    parent, distance, sizes = rows[:, 0].astype(np.int64), rows[:, 1], rows[:, 2:].T.copy()
+    position = start[parent] + distance[:, None] * direction[parent]
+    return position, direction[parent], time[parent] + distance / LIGHT_SPEED, sizes[0], sizes[1], sizes[2]
 
 
 @numba.njit(cache=True, nogil=True)
@@ -85,7 +86,7 @@ def _follow(
     np.random.seed(seed)
     stretch = ICE_DENSITY / density
     showers = []
-    tracks = np.zeros((len(kinds), 4))
+    tracks = np.zeros((len(kinds), 5))
     fates = np.zeros((3, len(kinds)))
     for parent in range(len(kinds)):
         energy, mark = energies[parent], marks[parent]

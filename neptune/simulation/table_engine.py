@@ -9,11 +9,11 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numba
 import numpy as np
 from scipy.special import ndtri
 
 from neptune.events import Detector
-from neptune.events.ragged import offsets_from_counts, owners
 from neptune.optics.compiling import inlined, kernel
 from neptune.optics.directions import COLOUR_EDGES, Directions
 from neptune.optics.emitters import (
@@ -33,12 +33,17 @@ from neptune.optics.tables import YieldTables, load_tables
 from neptune.optics.tilt import Tilt, layer_shift
 from neptune.optics.transport import Vector, dot, moved
 from neptune.optics.yields import yield_bound
+from neptune.simulation.module_tree import ModuleTree, box_distance, plant_tree
 from neptune.simulation.table_draws import ROWS_PER_PMT, Modules, Room, shine_on
 
 _MAX_POINTS = 16
 """A shower is split along its axis into at most this many points."""
 _BATCH_ROWS = 200_000
 _PIECE_M = 10.0
+_UPSTREAM_M, _UPSTREAM_SLOPE, _DOWNSTREAM_M, _DOWNSTREAM_SLOPE = 30.0, 1.9, 15.0, 0.7
+"""A module gets nearly all of a track's light from this stretch, which grows with its distance from the track."""
+_FEW_POINTS = 6.0
+"""A box whose modules have more points than this below its bound is halved, which tightens the bound."""
 _NO_PARENTS, _NO_CONE = np.empty(0, np.int64), np.empty((0, 0, 0), np.float32)
 _NORMAL_QUANTILES = ndtri((np.arange(129) + 0.5) / 129)
 _MAX_DEVIATE = float(_NORMAL_QUANTILES[-1])
@@ -46,15 +51,12 @@ _NORMAL_PEAK = 2 * _MAX_DEVIATE / math.sqrt(2 * math.pi) / math.erf(_MAX_DEVIATE
 
 
 class _Array(NamedTuple):
-    """M modules of one type, on S strings."""
+    """M modules of one type, in the order of their tree."""
 
     position: np.ndarray
     shift: np.ndarray
     """(M,) of the ice's layers."""
-    string_offsets: np.ndarray
-    low: np.ndarray
-    """(S, 3) corners of the box around each string."""
-    high: np.ndarray
+    tree: ModuleTree
 
 
 class _Optics(NamedTuple):
@@ -77,12 +79,13 @@ class TableEngine:
         tables.check_covers(position[:, 2], origin_z)
         tables, position = tables.seen_from(origin_z), position / clarity
         self.density, self._clarity, self._pmts = tables.density, clarity, int(np.diff(sensors.offsets).max())
-        order, offsets = detector.sensors_by_module
-        string = detector.string[order[offsets[:-1]]]
         self._groups = []
         for type_ in range(len(sensors.colour)):
             index = np.flatnonzero(sensors.type == type_)
-            array = _array_of(position[index], string[index], tables.tilt)
+            tree, order = plant_tree(position[index])
+            index = index[order]
+            shift = np.array([layer_shift(tables.tilt, *point) for point in position[index].tolist()], dtype=float)
+            array = _Array(position[index], shift, tree)
             heights = array.position[:, 2] - array.shift
             shower, muon = (_modules_of(tables, is_track, sensors, index, heights) for is_track in (False, True))
             sources = shower, _on_the_cone(shower, tables), muon
@@ -108,14 +111,6 @@ class TableEngine:
                     if filled:
                         sensor, time, count = (column[:filled] for column in out)
                         yield Light(sensor.copy(), time * self._clarity, count.copy())
-
-
-def _array_of(position: np.ndarray, string: np.ndarray, tilt: Tilt) -> _Array:
-    offsets = offsets_from_counts(np.unique(string, return_counts=True)[1])
-    shift = np.array([layer_shift(tilt, *point) for point in position.tolist()], dtype=float)
-    return _Array(
-        position, shift, offsets, *(pick.reduceat(position, offsets[:-1]) for pick in (np.minimum, np.maximum))
-    )
 
 
 def _modules_of(
@@ -164,13 +159,13 @@ def _shrunk(emitters: Emitters, factor: float) -> Emitters:
     return Emitters(showers, Tracks(position / factor, direction, time / factor, length / factor, light / factor))
 
 
+@numba.njit(cache=True, nogil=True)
 def _pieces(tracks: Tracks, density: float) -> tuple[Showers, np.ndarray]:
     """Tracks cut into even rods with as bright a shower's energy, marked by a shape of 0, and the track of each."""
     counts = np.ceil(tracks.length / _PIECE_M).astype(np.int64)
-    offsets = offsets_from_counts(counts)
-    track = owners(offsets)
+    track = np.repeat(np.arange(len(counts)), counts)
     length, direction = tracks.length[track] / counts[track], tracks.direction[track]
-    start = (np.arange(len(track)) - offsets[track]) * length
+    start = (np.arange(len(track)) - (np.cumsum(counts) - counts)[track]) * length
     energy = length * tracks.light_factor[track] * (density / ICE_DENSITY / TRACK_M_PER_GEV)
     position, time = tracks.position[track] + start[:, None] * direction, tracks.time[track] + start / LIGHT_SPEED
     return Showers(position, direction, time, energy, np.zeros(len(track)), length), track
@@ -195,14 +190,6 @@ def _ceiling(optics: _Optics, distance: float) -> float:
 
 
 @inlined
-def _box_distance(array: _Array, string: int, point: Vector) -> float:
-    total = 0.0
-    for axis in range(3):
-        total += max(array.low[string, axis] - point[axis], point[axis] - array.high[string, axis], 0.0) ** 2
-    return math.sqrt(total)
-
-
-@inlined
 def _beside(array: _Array, module: int, tracks: Tracks, track: int) -> tuple[Vector, float, float]:
     """The module's offset from the track's start, and the parts of that along the track and across it."""
     offset = moved(_row(array.position, module), _row(tracks.position, track), -1.0)
@@ -212,8 +199,15 @@ def _beside(array: _Array, module: int, tracks: Tracks, track: int) -> tuple[Vec
 
 @inlined
 def _looks_endless(along: float, across: float, length: float) -> bool:
-    """Whether the track covers the stretch from which a module gets nearly all of its light, which lies upstream."""
-    return 30.0 + 1.9 * across < along < length - 15.0 - 0.7 * across
+    """Whether the track covers the stretch from which a module gets nearly all of its light."""
+    return _UPSTREAM_M + _UPSTREAM_SLOPE * across < along < length - _DOWNSTREAM_M - _DOWNSTREAM_SLOPE * across
+
+
+@inlined
+def _endless_radius(along: float, length: float) -> float:
+    """The track looks endless to every module within this distance of its point at `along`."""
+    from_start = (along - _UPSTREAM_M) / math.sqrt(1.0 + _UPSTREAM_SLOPE**2)
+    return min(from_start, (length - _DOWNSTREAM_M - along) / math.sqrt(1.0 + _DOWNSTREAM_SLOPE**2))
 
 
 @inlined
@@ -249,7 +243,7 @@ def _shower_light(
 ) -> tuple[int, int, int]:
     """Fill `room.out` from the given source and module on. Return where to go on, and the number of rows."""
     np.random.seed(seed)
-    filled, gap = 0, np.random.standard_exponential()
+    filled, gap, spans = 0, np.random.standard_exponential(), array.tree.spans
     for source in range(first_source, len(showers.energy)):
         energy, shape, scale = showers.energy[source], showers.profile_shape[source], showers.profile_scale[source]
         vertex, axis, track = _row(showers.position, source), _row(showers.direction, source), -1
@@ -260,11 +254,19 @@ def _shower_light(
         center, extent = moved(vertex, axis, (first_m + last_m) / 2), (last_m - first_m) / 2
         shift = layer_shift(optics.tilt, center[0], center[1], center[2])
 
-        for string in range(len(array.low)):
-            bound = energy * _ceiling(optics, _box_distance(array, string, center) - extent)
-            module = max(array.string_offsets[string], first_module if source == first_source else 0) - 1
-            end = max(array.string_offsets[string + 1], module + 1)
-            # All the string's modules share the bound, so the process skips straight to the next with a point below it.
+        nearest, box = 0.0, 0
+        if track >= 0:
+            along = dot(moved(center, _row(tracks.position, track), -1.0), axis)
+            nearest = _endless_radius(along, tracks.length[track])
+
+        while box < len(spans):
+            bound = energy * _ceiling(optics, max(box_distance(array.tree, box, center), nearest) - extent)
+            first, end, after = spans[box, 0], spans[box, 1], spans[box, 2]
+            if bound * (end - first) > _FEW_POINTS and after > box + 1:
+                box += 1
+                continue
+            box, module = after, min(max(first, first_module if source == first_source else 0), end) - 1
+            # All the box's modules share the bound, so the process skips straight to the next with a point below it.
             while gap < bound * (end - module - 1):
                 skipped = min(int(gap / bound), end - module - 2)
                 module, point = module + 1 + skipped, gap - skipped * bound

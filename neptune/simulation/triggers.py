@@ -51,10 +51,14 @@ _ORCA_LIKE_M = 45.0
 
 def lights_enough_modules(detector: Detector, sensor: np.ndarray, time: np.ndarray, modules: int) -> bool:
     """Whether that many modules see their first light within `MODULES_WINDOW_NS`, in one event."""
-    if len(time) < modules:
-        return False
-    first_ns = np.full(detector.num_modules, np.inf)
-    np.minimum.at(first_ns, detector.module_index[sensor], time)
+    return _lights_enough(detector.module_index, detector.num_modules, sensor, time, modules)
+
+
+@numba.njit(cache=True, nogil=True)
+def _lights_enough(owner: np.ndarray, count: int, sensor: np.ndarray, time: np.ndarray, modules: int) -> bool:
+    first_ns = np.full(count, np.inf)
+    for hit in range(len(time)):
+        first_ns[owner[sensor[hit]]] = min(first_ns[owner[sensor[hit]]], time[hit])
     first_ns = np.sort(first_ns[first_ns < np.inf])
     spans = first_ns[modules - 1 :] - first_ns[: max(len(first_ns) - modules + 1, 0)]
     return bool((spans <= MODULES_WINDOW_NS).any())
