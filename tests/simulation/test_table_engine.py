@@ -12,6 +12,7 @@ from neptune.optics.tilt import layer_shift
 from neptune.optics.yields import delay_quantile, fill_delays, mean_yield
 from neptune.simulation import SimulationConfig, table_engine
 from neptune.simulation.engines import open_engine
+from neptune.simulation.module_tree import box_distance, plant_tree
 
 DETECTOR = builtin_icecube()
 MODULES = DETECTOR.module_positions
@@ -121,3 +122,19 @@ def test_whole_events_agree_with_the_photon_engine(engine, emitters):
     ]
     assert stats.kstest(ranks, "uniform").statistic < 0.12
     assert np.corrcoef(per_module(fast), per_module(exact))[0, 1] > 0.9
+
+
+def test_no_box_of_the_tree_is_further_than_its_nearest_module():
+    rng = np.random.default_rng(0)
+    modules, point = rng.normal(0, [300, 300, 30], (200, 3)), (100.0, -50.0, 80.0)
+    tree, order = plant_tree(modules)
+    distance = np.linalg.norm(modules[order] - point, axis=1)
+    assert all(box_distance(tree, box, point) <= distance[a:b].min() for box, (a, b, _) in enumerate(tree.spans))
+    leaves = tree.spans[tree.spans[:, 2] == np.arange(len(tree.spans)) + 1]
+    assert sorted(np.concatenate([order[first:end] for first, end, _ in leaves])) == [*range(200)]
+
+
+def test_pieces_of_a_track_skip_only_modules_to_which_it_looks_endless():
+    for along, turn in np.random.default_rng(0).uniform([31, 0], [784, np.pi], (2000, 2)):
+        radius = 0.999 * table_engine._endless_radius(along, 800.0)
+        assert table_engine._looks_endless(along + radius * np.cos(turn), radius * np.sin(turn), 800.0)
