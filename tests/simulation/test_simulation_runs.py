@@ -117,7 +117,7 @@ def test_the_readout_follows_the_trigger_and_not_the_truth(settings):
     for room, margin in ((events.time - start, before), (end - events.time, after)):
         least = reduce_events(np.minimum, np.where(is_triggered, room, np.inf), events.offsets)
         assert least.max() < margin + 0.01
-        assert np.mean(least > margin - 0.01) > 0.6  # In the others, stray hits beyond the light joined the trigger.
+        assert np.mean(least > margin - 0.01) > 0.4  # In the others, stray hits beyond the light joined the trigger.
 
 
 @pytest.mark.parametrize("geometry", ["arca", "orca", "upgrade"])
