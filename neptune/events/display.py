@@ -147,7 +147,7 @@ class EventFigure(Figure):
 def _row_of(event: Drawable, table: pa.Table, name: str) -> pa.Table:
     event_id = event.label_table()["event_id"][0].as_py()
     has_ids = "event_id" in table.column_names
-    rows = np.flatnonzero(table["event_id"].to_numpy() == event_id) if has_ids else []
+    rows = np.flatnonzero(table["event_id"].to_numpy() == event_id) if has_ids else np.empty(0, np.intp)
     if len(rows) != 1:
         raise NeptuneError(
             f"The table {name!r} has {len(rows)} rows whose event_id is {event_id}. Give predictions of these events."
