@@ -14,7 +14,7 @@ def require(package: str, extra: str, purpose: str) -> ModuleType:
     """Import a package of one of neptune's extras, or say how to install it."""
     try:
         return import_module(package)
-    except ImportError:
+    except ModuleNotFoundError:
         if sys.version_info[:2] > (last := _LAST_PYTHON.get(package, sys.version_info[:2])):
             here, there = ("{}.{}".format(*version) for version in (sys.version_info, last))
             raise NeptuneError(

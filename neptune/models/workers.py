@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -38,8 +39,15 @@ class _Work(Dataset):
 def _start_worker(_: int) -> None:
     gc.freeze()  # Collecting the parent's CUDA objects would call a driver that does not survive a fork.
     pa.set_cpu_count(1)
-    for number in SIGNALS:  # They reach the whole group of processes, and the main one decides when to stop.
-        signal.signal(number, signal.SIG_IGN)
+    # Signals reach the whole group of processes, and the main one decides when to stop.
+    signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+    threading.Thread(target=_end_when_told, daemon=True).start()
+
+
+def _end_when_told() -> None:
+    while signal.sigwaitinfo(SIGNALS).si_pid != os.getppid():
+        pass
+    os._exit(0)
 
 
 def in_order[T, U](work: Callable[[T], U], items: Iterable[T], workers: int, device: torch.device) -> Iterator[U]:
