@@ -9,4 +9,3 @@ learning_rate: 5.0e-4
 calibration_events: 6000
 micro_batch_tokens: 8192
 validation_events: 600
-compile: true

@@ -7,4 +7,3 @@ steps: 600
 learning_rate: 7.0e-4
 micro_batch_tokens: 8192
 validation_events: 600
-compile: true

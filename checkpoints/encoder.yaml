@@ -4,5 +4,4 @@ preset: small
 steps: 900
 batch_tokens: 4096
 validation_events: 600
-compile: true
 micro_batch_tokens: 8192

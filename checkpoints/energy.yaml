@@ -9,4 +9,3 @@ learning_rate: 1.0e-3
 calibration_events: 4000
 micro_batch_tokens: 8192
 validation_events: 600
-compile: true

@@ -15,4 +15,3 @@ micro_batch_tokens: 8192
 validation_events: 1000
 calibration_events: 100
 save_minutes: 3
-compile: true

@@ -1,5 +1,6 @@
 """Settings dataclasses from plain values, with the same checks as the command line."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
@@ -24,8 +25,9 @@ def with_changes(settings: Any, changes: Mapping[str, Any], name: str) -> Any:
     return from_values(type(settings), asdict(settings) | dict(changes), name) if changes else settings
 
 
-def check_sizes(name: str, settings: Any, limits: Mapping[str, int]) -> None:
-    """Refuse sizes far beyond any use, before they take the memory."""
-    for field, limit in limits.items():
-        if (size := getattr(settings, field)) > limit:
-            raise NeptuneError(f"{name}.{field} is {size:,}, above the limit of {limit:,}. Lower it.")
+def check_ranges(settings: Any, ranges: Mapping[str, tuple[float, float]], prefix: str = "") -> None:
+    """Refuse any field that is set and lies outside its range. Messages name the option --PREFIXfield."""
+    for name, (low, high) in ranges.items():
+        if (value := getattr(settings, name)) is not None and not low <= value <= high:
+            span = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
+            raise NeptuneError(f"--{prefix}{name} must be {span}{' GeV' * name.endswith('energy')}, got {value:g}.")

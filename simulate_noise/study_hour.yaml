@@ -6,14 +6,14 @@ unlabelled_events: 9000
 test_events: 2500
 steps: 250
 batch_events: 32
-training: {preset: tiny, validation_events: 150, compile: true}
+training: {preset: tiny, validation_events: 150}
 methods:
   # No shift here is noisier than augmentation covers, so --unlabeled would change nothing.
   - {name: Default, augment: true}
   - {name: Supervised}
   - {name: Cleaned, clean: true}
   - {name: The paper's recipe, pretrain: {mask: {kind: temporal, ratio: 1.0}}}
-  - {name: Hex-CNN, augment: true, finetune: {preset: hexcnn, compile: false}}
+  - {name: Hex-CNN, augment: true, finetune: {preset: hexcnn}}
   - {name: Line fit, fit: linefit}
   - {name: Track fit, fit: track, only: [600 Hz, Wrong ice]}
   - {name: Oracle, oracle: true}

@@ -7,7 +7,7 @@ pretraining_steps: 750
 test_events: 2500
 steps: 250
 batch_events: 32
-training: {preset: tiny, validation_events: 150, compile: true}
+training: {preset: tiny, validation_events: 150}
 methods:
   - {name: From scratch, augment: true}
   - {name: Pretrained, augment: true, pretrain: {}}

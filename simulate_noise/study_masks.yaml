@@ -6,7 +6,7 @@ unlabelled_events: 9000
 test_events: 2500
 steps: 250
 batch_events: 32
-training: {preset: tiny, validation_events: 150, compile: true}
+training: {preset: tiny, validation_events: 150}
 methods:
   - {name: Supervised}
   - {name: Temporal 1.0, pretrain: {mask: {kind: temporal, ratio: 1.0}}}

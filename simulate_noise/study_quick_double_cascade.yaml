@@ -7,7 +7,7 @@ unlabelled_events: 9000
 test_events: 4200
 steps: 250
 batch_events: 32
-training: {preset: tiny, validation_events: 500, compile: true}
+training: {preset: tiny, validation_events: 500}
 methods:
   - {name: Supervised}
   - {name: Self-supervised, pretrain: {mask: {kind: spatio-temporal, ratio: 0.75}}}

@@ -7,7 +7,7 @@ unlabelled_events: 9000
 test_events: 2500
 steps: 300
 batch_events: 32
-training: {preset: tiny, validation_events: 200, compile: true}
+training: {preset: tiny, validation_events: 200}
 methods:
   - {name: Augmentation, augment: true}
   - {name: Matched noise, augment: true, unlabeled: true, finetune: {unlabeled_weight: 0}}

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 PLOT = "resolution.png"
 NOISE_HZ = 100
 DOMAINS = {"test-data": f'"data" ({NOISE_HZ} Hz of noise)', "test-simulation": "simulation"}
-METHODS = {"supervised": "Supervised", "paper": "The paper's recipe", "default": "neptune's default"}
+METHODS = {"supervised": "Supervised", "pretrained": "Pretrained on data", "default": "Augmentation"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +25,7 @@ class Options:
     out: Path = Path("neptune-demo")
     """The folder for the events, models, predictions and plot."""
     events: int = 16_000
-    """Labelled tracks. There are half as many unlabelled ones, and an eighth as many to test on."""
+    """Labelled tracks. There are as many unlabelled ones, and an eighth as many to test on."""
     epochs: float = 1
     """Passes over the labelled events, for each of the three models."""
     overwrite: bool = False
@@ -39,16 +39,16 @@ class Options:
 def _commands(options: Options) -> list[str]:
     """The command lines, with paths marked by @."""
     labelled = f"finetune --data @simulation --task direction --epochs {options.epochs:g}"
-    as_paper, masked = "--augment.enabled false", "--mask.kind temporal"
+    plain = "--augment.enabled false"
     return [
         f"simulate --kind track --events {options.events} --seed 1 --out @simulation",
-        f"simulate --kind track --events {options.events // 2} --seed 2 --out @clean-data",
+        f"simulate --kind track --events {options.events} --seed 2 --out @clean-data",
         f"simulate --kind track --events {options.events // 8} --seed 3 --out @test-simulation",
         f"noise @clean-data --rate_hz {NOISE_HZ} --seed 4 --out @data",
         f"noise @test-simulation --rate_hz {NOISE_HZ} --seed 5 --out @test-data",
-        f"pretrain --data @data --preset tiny --epochs {options.epochs * 2:g} {masked} {as_paper} --out @encoder",
-        f"{labelled} --preset tiny {as_paper} --out @supervised",
-        f"{labelled} --pretrained @encoder {as_paper} --out @paper",
+        f"pretrain --data @data --preset tiny --epochs {options.epochs * 2:g} {plain} --out @encoder",
+        f"{labelled} --preset tiny {plain} --out @supervised",
+        f"{labelled} --pretrained @encoder {plain} --out @pretrained",
         f"{labelled} --preset tiny --unlabeled @data --out @default",
         *(f"predict @{method} @{test} --out @{method}-{test}.parquet" for method in METHODS for test in DOMAINS),
     ]
@@ -90,4 +90,4 @@ def run(options: Options) -> None:
             command, *words = (str(folder / word[1:]) if word[0] == "@" else word for word in line.split())
             run_command(command, words)
         _report(folder)
-    print(f"The plot is {options.out / PLOT}, and the default model is {options.out / 'default'}.")
+    print(f"The plot is {options.out / PLOT}, and the model with augmentation is {options.out / 'default'}.")

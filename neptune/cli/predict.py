@@ -53,7 +53,8 @@ def _with_torch(options: Options) -> None:
 
     model = load_model(options.model).to("cuda" if uses_gpu(options.device) else "cpu")
     model.precision = options.precision
-    model.require_predictor()
+    if not model.finds_tracks:
+        model.require_predictor()
     store = open_data(options.data, options)
     with prediction_writer(options.out, len(store), options.overwrite) as write:
         for table, checksums in predict_store(model, store, options.workers):

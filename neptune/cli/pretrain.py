@@ -3,6 +3,6 @@
 from neptune.training.pretraining import PretrainOptions as Options
 from neptune.training.pretraining import pretrain as run
 
-COMMON = ("preset", "epochs", "device")
+COMMON = ("pretrained", "preset", "epochs", "device")
 
 __all__ = ["COMMON", "Options", "run"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from neptune.errors import NeptuneError
+from neptune.settings import check_ranges
 
 Method = Literal["linefit", "track", "cascade", "two-cascade"]
 _LIMITS = {
@@ -50,10 +50,7 @@ class LikelihoodConfig:
     """Threads to use. By default, one for each available core."""
 
     def __post_init__(self) -> None:
-        for name, (low, high) in _LIMITS.items():
-            if (value := getattr(self, name)) is not None and not low <= value <= high:
-                span = f"be at least {low:g}" if high == math.inf else f"lie between {low:g} and {high:g}"
-                raise NeptuneError(f"--{name} must {span}, got {value:g}.")
+        check_ranges(self, _LIMITS)
 
 
 DEFAULTS = LikelihoodConfig()

@@ -114,7 +114,7 @@ def _fit_events(
             continue
         rows = offsets[event] + np.flatnonzero(trusted[offsets[event] : offsets[event + 1]])
         rows = _burst_starts(hits, charge, module, rows, latest, isolation_ns)
-        rows = _kept(rows, has_company(hits, module, rows, isolation_m, isolation_ns), module)
+        rows = _kept(rows, has_neighbor(hits, module, rows, isolation_m, isolation_ns), module)
         rows = _kept(rows, _is_causal(hits, charge, rows, causality_ns), module)
         is_first = np.empty(len(rows), np.bool_)
         for index, row in enumerate(rows):
@@ -165,7 +165,7 @@ def _burst_starts(
 
 
 @numba.njit(cache=True, nogil=True)
-def has_company(hits: np.ndarray, module: np.ndarray, rows: np.ndarray, reach_m: float, reach_ns: float) -> np.ndarray:
+def has_neighbor(hits: np.ndarray, module: np.ndarray, rows: np.ndarray, reach_m: float, reach_ns: float) -> np.ndarray:
     found = np.zeros(len(rows), np.bool_)
     for index, row in enumerate(rows):
         for step in (-1, 1):

@@ -67,22 +67,22 @@ class _LikelihoodFit:
         if self._model is None or self._model.detector is not events.detector:
             self._model = LightModel(events.detector, self._config)
         fit = partial(_fit_event, self._method, self._model)
-        outcomes: list[dict[str, float] | str] = []
+        results: list[dict[str, float] | str] = []
         start_numba()
         pool = ThreadPoolExecutor(self._config.workers or available_cores())
         try:
             for batch in events.split(np.ones(len(events)), _BATCH_EVENTS):
-                outcomes += pool.map(fit, observe(batch, self._model, self._starts.of(batch), self._method))
+                results += pool.map(fit, observe(batch, self._model, self._starts.of(batch), self._method))
         finally:
             pool.shutdown(cancel_futures=True)
 
         def column(name: str) -> np.ndarray:
-            return np.array([np.nan if isinstance(outcome, str) else outcome[name] for outcome in outcomes], float)
+            return np.array([np.nan if isinstance(result, str) else result[name] for result in results], float)
 
         columns = direction_columns(np.column_stack([column(name) for name in DIRECTION_LABELS]))
         columns |= {name: column(name) for name in _COLUMNS[self._method]}
         point = (*LINE_POINT, "fit_t") if self._method == "track" else (*VERTEX, "vertex_t")
         for name, zero in zip(point, (*events.detector.origin, events.time_offset), strict=True):
             columns[name] += zero
-        status = np.array([outcome if isinstance(outcome, str) else OK for outcome in outcomes], np.str_)
+        status = np.array([result if isinstance(result, str) else OK for result in results], np.str_)
         return prediction_table(events, np.where(events.num_hits == 0, NO_HITS, status), columns)

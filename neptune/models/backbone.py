@@ -100,7 +100,7 @@ class Backbone(nn.Module, Replayable, ABC):
         """Freeze and grow a pretrained network for finetuning."""
         if mode not in self.finetuning_modes:
             raise NeptuneError(
-                f"The pretrained network has no blocks to {mode}. Use --mode {' or '.join(self.finetuning_modes)}."
+                f"The pretrained network has no layers to {mode}. Use --mode {' or '.join(self.finetuning_modes)}."
             )
         self.requires_grad_(mode != "probe")
 

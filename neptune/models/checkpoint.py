@@ -44,6 +44,7 @@ def describe(model: Model) -> dict[str, Any]:
         },
         "plugins": sorted(name for name in modules if not name.startswith("neptune.")),
         "preset": model.preset,
+        "finds_tracks": model.finds_tracks,
         "task": model.task,
         "targets": [asdict(target) for target in model.targets],
         "provenance": model.provenance,
@@ -76,7 +77,7 @@ def _card(model: Model) -> str:
     }
     # Indented JSON is a code block that no name or label can break out of.
     block = "\n".join(f"    {line}" for line in json.dumps(facts, indent=2, default=str).splitlines())
-    call = "predict" if model.targets else "embed"
+    call = "predict" if model.targets or model.finds_tracks else "embed"
     return (
         "---\nlibrary_name: neptune\ntags: [physics, neutrino-telescope]\n---\n\n# A neptune model\n\n"
         f'```python\nneptune.load_model("this folder").{call}(neptune.read_events("your file"))\n```\n\n'
@@ -94,7 +95,13 @@ def _migrated(fields: Mapping[str, Any]) -> dict[str, Any]:
     for setting, delay in _FORMAT_1_CHERENKOV_DELAYS.items():
         if setting in architecture["config"]:
             architecture = architecture | {"config": architecture["config"] | {"cherenkov_delay": delay}}
-    return {**fields, "architecture": architecture, "plugins": [], "preset": (fields["provenance"] or {}).get("preset")}
+    return {
+        **fields,
+        "architecture": architecture,
+        "plugins": [],
+        "finds_tracks": not fields["targets"],
+        "preset": (fields["provenance"] or {}).get("preset"),
+    }
 
 
 def build_model(description: Mapping[str, Any]) -> Model:
@@ -120,6 +127,7 @@ def build_model(description: Mapping[str, Any]) -> Model:
         [from_values(Target, target, "target") for target in fields["targets"]],
         from_values(HeadConfig, architecture["head"], "head"),
     )
+    model.finds_tracks = bool(fields["finds_tracks"]) and model.backbone.cherenkov_delay is not None
     model.preset, model.provenance = fields["preset"], dict(fields["provenance"] or {})
     return model
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from neptune.errors import NeptuneError
 from neptune.events import Detector, Events
 from neptune.events.events import HIT_TRUTH
+from neptune.events.frames import DIRECTION_LABELS
 from neptune.models.backbone import Backbone, Encoding
 from neptune.models.batch import Batch
 from neptune.models.devices import Precision, autocast
@@ -36,7 +37,7 @@ class Model(nn.Module):
         targets: Sequence[Target] = (),
         head: HeadConfig | None = None,
     ) -> None:
-        """Without targets this is a pretrained encoder, which only embeds."""
+        """Without targets this is a pretrained encoder."""
         super().__init__()
         if truth := set(backbone.extras) & set(HIT_TRUTH):
             raise NeptuneError(
@@ -49,6 +50,8 @@ class Model(nn.Module):
         self.predictor = Predictor(backbone.width, targets, self.head_config) if targets else None
         self.targets = tuple(head.target for head in self.predictor.heads) if self.predictor else ()
         self.precision: Precision = "auto"
+        self.finds_tracks = False
+        """Whether pretraining has taught it a direction, which `predict` gives if it has no heads."""
         self.preset: str | None = None
         """The preset whose training settings suit this model."""
         self.provenance: dict[str, Any] = {}
@@ -71,11 +74,16 @@ class Model(nn.Module):
 
     def columns(self, inputs: Mapping[str, Tensor], conditions: Tensor) -> Tensor:
         """(B, columns) float64 answers in the model's frame. `conditions` are from `event_conditions`."""
+        if self.predictor is None and self.finds_tracks:
+            return self.backbone(inputs).axis.double()
         columns = self.require_predictor().columns(self(inputs), conditions)
         return torch.stack([column.double() for column in columns.values()], 1)
 
     @cached_property
     def column_names(self) -> list[str]:
+        """Those of `columns`. It is an error if there are none."""
+        if self.predictor is None and self.finds_tracks:
+            return list(DIRECTION_LABELS)
         predictor = self.require_predictor()
         with self.answering():
             features = torch.zeros(1, self.backbone.width, device=self.device)
@@ -117,7 +125,6 @@ class Model(nn.Module):
 
     def predict(self, events: Events) -> pa.Table:
         """One row for every event, in order: `event_id`, `status` and the task's columns, in the file's frame."""
-        self.require_predictor()
         return self.finish(self.start(self.job(events)))
 
     def embed(self, events: Events) -> np.ndarray:

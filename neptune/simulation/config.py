@@ -9,6 +9,7 @@ from typing import Literal, Self
 
 from neptune.errors import NeptuneError
 from neptune.optics.medium import Scaling
+from neptune.settings import check_ranges
 from neptune.simulation.particles import MAX_ENERGY_GEV, MIN_ENERGY_GEV
 
 DOUBLE_CASCADE_MIN_M = 10.0
@@ -132,10 +133,7 @@ class SimulationConfig:
     """Threads to use. By default, one for each available core, up to 8."""
 
     def __post_init__(self) -> None:
-        for name, (low, high) in _LIMITS.items():
-            if (value := getattr(self, name)) is not None and not low <= value <= high:
-                span = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
-                raise NeptuneError(f"--{name} must be {span}{' GeV' * name.endswith('energy')}, got {value:g}.")
+        check_ranges(self, _LIMITS)
         self._check_source()
         self._check_random()
         _ = self.scaling

@@ -165,6 +165,11 @@ class TrainingData:
         turn = np.arange(len(draw)) % (2 * processes)
         return draw[np.sort(by_cost[np.minimum(turn, 2 * processes - 1 - turn) == rank])]
 
+    def unaugmented(self, draw: Draw) -> list[Events]:
+        """Each source's events in the draw, as they are stored."""
+        sources = self._source_of(draw)
+        return [self.sources[own].take(draw.index[sources == own] - self._starts[own]) for own in np.unique(sources)]
+
     def load(self, draw: Draw, config: AugmentConfig) -> list[tuple[Events, np.ndarray, Draw]]:
         """For each source in the draw: its events, augmented and in the model's frame; their origin; their draw."""
         sources = self._source_of(draw)

@@ -45,9 +45,9 @@ class FinetuneOptions(TrainOptions):
     unlabeled_weight: float = 0.0
     """Above 0, such as 1, pretraining's loss on that data is kept with this weight. A step takes twice as long."""
     mode: Literal["expand", "full", "probe"] | None = None
-    """expand (a transformer's default) freezes it and adds blocks; full trains everything; probe only the heads."""
+    """expand (the default after pretraining) freezes it and adds layers; full trains all; probe only the heads."""
     new_blocks: int | None = None
-    """How many blocks expand adds. The default is one for every four, and at least one."""
+    """How many layers expand adds. The default is two fit layers, or without those a block for every four."""
     head: dict[str, Any] = field(default_factory=dict)
     """Changes to the preset's heads: --head.width and --head.layers."""
     stages: list[Stage] = field(default_factory=list)
@@ -100,7 +100,11 @@ def _model(options: FinetuneOptions, start: setup.Start, targets: Sequence[Targe
     provenance = start.provenance("finetune")
     backbone, detector = start.backbone(options, detector)
     if start.pretrained is not None:
-        backbone.adapt(options.mode or backbone.finetuning_modes[0], options.new_blocks)
+        # Freezing protects what data has taught. A model from simulation, or from another detector, has none of that.
+        from_data = not start.pretrained.targets or start.pretrained.provenance.get("adaptation", {}).get("helped")
+        from_data = from_data and backbone is start.pretrained.backbone
+        usual = backbone.finetuning_modes[0] if from_data or options.new_blocks is not None else "full"
+        backbone.adapt(options.mode or usual, options.new_blocks)
     model = Model(backbone, detector, options.task, targets, with_changes(start.preset.head, options.head, "head"))
     model.preset, model.provenance = start.preset_name, provenance
     return model

@@ -33,7 +33,7 @@ from neptune.training.objectives import Objective
 from neptune.training.processes import Processes
 from neptune.training.schedule import Step, plan_steps
 from neptune.training.state import STEP_LOG, RunFolder, RunState
-from neptune.training.update import Outcome, Updater
+from neptune.training.update import StepResult, Updater
 from neptune.training.watching import StepLog
 
 MOST_SKIPPED_STEPS = 10
@@ -124,11 +124,11 @@ class Trainer:
             + ("" if constant is None else f" (best constant guess {constant:.4f})")
         )
 
-    def settle(self, outcomes: Sequence[Outcome], log: StepLog) -> bool:
+    def settle(self, results: Sequence[StepResult], log: StepLog) -> bool:
         """Wait for steps to end, and count them. Return whether any process was asked to stop."""
         position, stop = self.state.position, False
         for (step, _, losses), (total, count, norm, taken, stops) in zip(
-            outcomes, torch.stack([outcome.figures for outcome in outcomes]).tolist(), strict=True
+            results, torch.stack([result.figures for result in results]).tolist(), strict=True
         ):
             position.step, position.epoch, position.batch = position.step + 1, step.epoch, step.batch
             position.events, position.skipped, stop = (
@@ -192,7 +192,7 @@ class Trainer:
         shown = position.step if options.steps else position.events
         log, started = StepLog(self.folder.log, self.processes, position.step), time.monotonic()
         saved = started
-        pending: list[Outcome] = []
+        pending: list[StepResult] = []
         with (
             stopping_later() as requested,
             closing(self.loader.ahead(self.steps())) as loaded,  # type: ignore[type-var]

@@ -17,7 +17,7 @@ from neptune.training.replay import Recorder, Replayed, Shapes
 from neptune.training.schedule import Step
 
 
-class Outcome(NamedTuple):
+class StepResult(NamedTuple):
     """Of one step, still on the device."""
 
     step: Step
@@ -93,7 +93,7 @@ class Updater:
 
     @torch.no_grad()
     def move(self) -> Tensor:
-        """Clip the mean gradient and follow it, unless it or the loss is not finite. Return `Outcome.figures`."""
+        """Clip the mean gradient and follow it, unless it or the loss is not finite. Return `StepResult.figures`."""
         norm = torch.linalg.vector_norm(self._gradient) * self._scale
         taken = (norm + self.sums[-2]).isfinite()
         factor = self._scale * (self.options.clip / (norm + 1e-6)).clamp(max=1)
@@ -106,14 +106,14 @@ class Updater:
         self.objective.after_step(dict(zip(self.objective.step_metrics, tallies, strict=True)))
         return torch.stack([*tallies[self.objective.step_metrics.index("loss")], norm, taken, self.sums[-1]])
 
-    def __call__(self, step: Step, batches: Sequence[Batch], stop: bool = False) -> Outcome:
+    def __call__(self, step: Step, batches: Sequence[Batch], stop: bool = False) -> StepResult:
         losses = self.gather(step, batches, stop)
         self._rate.fill_(step.learning_rate)
         self._scale.fill_(1 / len(step.draw))
         if self._replay_move is not None:
-            return Outcome(step, self._replay_move().clone(), losses)
+            return StepResult(step, self._replay_move().clone(), losses)
         if self._recorder is None:
-            return Outcome(step, self.move(), losses)
+            return StepResult(step, self.move(), losses)
         figures: list[Tensor] = []  # The run before the recording is this step's own.
 
         def move() -> Tensor:
@@ -123,4 +123,4 @@ class Updater:
             return figures[-1]
 
         self._replay_move = self._recorder.record(move)
-        return Outcome(step, figures[0], losses)
+        return StepResult(step, figures[0], losses)

@@ -13,7 +13,9 @@ import yaml
 
 from neptune.cli import COMMANDS
 from neptune.cli.parsing import parse_options
+from neptune.errors import NeptuneError
 from neptune.events import write_store
+from neptune.extras import require
 from neptune.models.checkpoint import load_model, save_model
 from toy import toy_events
 from untrained import untrained
@@ -135,8 +137,8 @@ def test_a_real_file_goes_through_the_launchers_as_it_is(shared, tmp_path, cli):
 
 def test_demo(tmp_path, cli, capsys):
     cli("demo", "--events", 240, "--epochs", 1, "--out", tmp_path / "demo")
-    rows = re.findall(r"(Supervised|recipe|default)\W+\d+\.?\d* ± \S+\W+\d+\.?\d* ±", capsys.readouterr().out)
-    assert rows == ["Supervised", "recipe", "default"]
+    rows = re.findall(r"(Supervised|on data|Augmentation)\W+\d+\.?\d* ± \S+\W+\d+\.?\d* ±", capsys.readouterr().out)
+    assert rows == ["Supervised", "on data", "Augmentation"]
     assert (tmp_path / "demo/resolution.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -150,3 +152,14 @@ def test_calibrate_restores_coverage_and_keeps_the_estimates(files, tmp_path, cl
     assert np.mean(miss < before["vertex_x_sigma"].to_numpy()) < 0.3
     assert np.mean(miss < after["vertex_x_sigma"].to_numpy()) == pytest.approx(0.68, abs=0.07)
     assert "labelled events" in refusal("calibrate", files / "model", files / "hits.parquet", "--out", tmp_path / "x")
+
+
+def test_a_package_with_no_build_for_this_python_says_which_to_use(monkeypatch):
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    for version, advice in (
+        ((3, 15, 1), "no build for Python 3.15.*python3.14 -m venv"),
+        ((3, 14, 8), "pip install h5py"),
+    ):
+        with monkeypatch.context() as patch, pytest.raises(NeptuneError, match=advice):
+            patch.setattr(sys, "version_info", version)
+            require("h5py", "hdf5", "Reading run.h5")

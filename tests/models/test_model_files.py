@@ -47,7 +47,7 @@ def test_round_trip(saved):
         (lambda c: c["architecture"]["config"].update(fit_steps=1), "is unexpected"),
         (lambda c: c["architecture"]["config"].update(colour=1), "colour"),
         (lambda c: c["architecture"].update(backbone="os.system"), "--plugin"),
-        (lambda c: c["architecture"]["config"].update(depth=1_000_000), "above the limit"),
+        (lambda c: c["architecture"]["config"].update(depth=1_000_000), "between 1 and 256"),
         (lambda c: c["architecture"]["config"].update(depth=200, width=4096), "far larger"),
         (lambda c: c.update(provenance=[1]), "not a whole neptune checkpoint"),
         (lambda c: c.update(targets=None), "not a whole neptune checkpoint"),

@@ -20,13 +20,15 @@ from neptune.events.frames import angle_between
 from neptune.events.splits import split_of
 from neptune.models import presets
 from neptune.models.tasks import Target
+from neptune.models.transformer.fit_layers import Guess
+from neptune.ops.segments import Segments
 from neptune.shifts.augment import AugmentConfig
 from neptune.shifts.noise import add_noise
 from neptune.training.config import MaskConfig, Stage
 from neptune.training.finetuning import finetune, finetuner
 from neptune.training.pretraining import PretrainOptions, pretrain, pretrainer
 from toy import toy_events
-from untrained import SMALL_PAPER, numbers
+from untrained import SMALL_PAPER, numbers, untrained
 
 
 @pytest.fixture(scope="module")
@@ -65,23 +67,58 @@ def test_masking_beats_the_constant_guess(store, tmp_path):
 def test_every_weight_gets_a_gradient(options, store, tmp_path, preset):
     settings = {"preset": preset, "backbone": SMALL_PAPER if preset == "paper" else {}, "steps": 3}
     masked = pretrainer(PretrainOptions(data=[str(store.path)], out=tmp_path / "encoder", **settings))
-    for trainer in (masked, finetuner(options(task="cascade", **settings))):
+    coordinates = pretrainer(replace(masked.options, mask=MaskConfig(kind="spatial")))
+    for trainer in (masked, coordinates, finetuner(options(task="cascade", **settings))):
         for step in steps_of(trainer):
             trainer.updater(step, trainer.loader.step_batches(step))
         assert [name for name, weight in trainer.objective.named_parameters() if not weight.grad.any()] == []
 
 
-def test_expansion_starts_as_the_identity_and_keeps_the_old_weights(options, encoder, events):
-    old = neptune.load_model(encoder)
-    grown = finetuner(options(pretrained=str(encoder))).objective.model
-    assert len(grown.backbone.blocks) == len(old.backbone.blocks) + 1
-    np.testing.assert_array_equal(grown.embed(events[:9]), old.embed(events[:9]))
-
-    chosen = options(pretrained=str(encoder))
-    finetune(chosen)
+def test_expansion_keeps_all_that_pretraining_has_learnt(options, encoder):
+    finetune(chosen := options(pretrained=str(encoder)))
     before, after = weights(encoder), weights(chosen.out)
-    assert {name.split(".")[1] for name in before if not torch.equal(before[name], after[name])} == {"norm", "readout"}
-    assert after[f"backbone.blocks.{len(old.backbone.blocks)}.mlp_out.weight"].any()
+    assert all(torch.equal(before[name], after[name]) for name in before)
+    last = presets.PRESETS["tiny"].config.fit_steps - 1
+    assert not torch.equal(
+        after["backbone.readout.added.1.token.weight"], after[f"backbone.readout.steps.{last}.token.weight"]
+    )
+    # What a model has from simulation alone needs no protecting.
+    assert all(
+        weight.requires_grad
+        for weight in finetuner(options("again", pretrained=str(chosen.out))).objective.parameters()
+    )
+
+
+def test_expansion_without_fit_layers_adds_blocks_that_start_as_the_identity(events):
+    model = untrained("paper", task=None, **SMALL_PAPER)
+    before = model.embed(events[:9])
+    model.backbone.adapt("expand")
+    np.testing.assert_array_equal(model.embed(events[:9]), before)
+    learning = {name.rsplit(".", 2)[0] for name, weight in model.backbone.named_parameters() if weight.requires_grad}
+    assert learning == {"blocks.1", "norm"}
+
+
+def test_added_layers_get_nothing_from_a_token_that_the_frozen_ones_distrust(monkeypatch):
+    backbone = untrained().backbone
+    backbone.adapt("expand")
+    readout, ignored = backbone.readout, torch.arange(40)[:, None] >= 30
+    start = [
+        torch.randn(1, size, dtype=dtype)
+        for size, dtype in ((4, torch.float64), (3, torch.float64), (48, torch.float32))
+    ]
+    # The frozen layers' verdict is held fixed, since they may look at whatever they have learnt to.
+    monkeypatch.setattr(
+        readout.steps[-1], "forward", lambda *_: (Guess(*start), torch.where(ignored, -1e4, 0.3).expand(-1, 9))
+    )
+    inputs = [torch.randn(40, 64), 100 * torch.randn(40, 4), 1 + torch.rand(40, 3)]
+
+    def summary(changed):
+        with torch.no_grad():
+            parts = [torch.where(changed, 2 * values, values) for values in inputs]
+            return readout(*parts, Segments()).features
+
+    untouched = summary(torch.tensor(False))
+    assert torch.equal(summary(ignored), untouched) and not torch.equal(summary(~ignored), untouched)
 
 
 @pytest.mark.parametrize("mode", ["full", "probe"])

@@ -7,7 +7,7 @@ import numpy as np
 
 from neptune.errors import NeptuneError
 from neptune.events import Events
-from neptune.fits.linefit import has_company
+from neptune.fits.linefit import has_neighbor
 from neptune.shifts.response import without
 
 
@@ -32,6 +32,6 @@ def clean_hits(events: Events, config: CleaningConfig | None = None) -> Events:
     module = events.detector.module_index[events.sensor]
     isolated = np.zeros(len(hits), dtype=bool)
     for start, stop in pairwise(events.offsets.tolist()):
-        kept = has_company(hits, module, np.arange(start, stop), float(config.radius_m), float(config.time_ns))
+        kept = has_neighbor(hits, module, np.arange(start, stop), float(config.radius_m), float(config.time_ns))
         isolated[start:stop] = ~kept & kept.any()
     return without(events, isolated)

@@ -15,7 +15,7 @@ from neptune.models.heads.base import Head, IntervalHead
 from neptune.models.heads.calibration import Calibration
 from neptune.models.heads.registry import build_head
 from neptune.models.tasks import Target
-from neptune.settings import check_sizes
+from neptune.settings import check_ranges
 
 _LOG_WIDTH_RANGE = (-9.0, 3.0)
 """Keeps likelihoods finite. The narrowest width is a concentration of 6.6e7, or 0.007 degrees."""
@@ -31,9 +31,7 @@ class HeadConfig:
     """Hidden layers. All but the first are scaled residuals."""
 
     def __post_init__(self) -> None:
-        if min(self.width, self.layers) < 1:
-            raise NeptuneError("head.width and head.layers must be at least 1.")
-        check_sizes("head", self, {"width": 4096, "layers": 64})
+        check_ranges(self, {"width": (1, 4096), "layers": (1, 64)}, "head.")
 
 
 class Answer(NamedTuple):

@@ -5,10 +5,10 @@ from typing import Literal
 
 from neptune.errors import NeptuneError
 from neptune.ops.sampling import MAX_NEIGHBORS, Backend
-from neptune.settings import check_sizes
+from neptune.settings import check_ranges
 
-_LIMITS = {"depth": 256, "fit_steps": 64, "max_tokens": 8192, "neighbors": MAX_NEIGHBORS}
-_LIMITS |= {"width": 4096, "feed_forward": 16_384}
+_RANGES = {"depth": (1, 256), "width": (8, 4096), "heads": (1, 512), "feed_forward": (1, 16_384), "dropout": (0, 0.99)}
+_RANGES |= {"fit_steps": (0, 64), "added_steps": (0, 64), "max_tokens": (1, 8192), "neighbors": (1, MAX_NEIGHBORS)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,17 +37,14 @@ class TransformerConfig:
     """The dropout rate in the blocks."""
     fit_steps: int = 6
     """Fit layers, which find a track or a shower from the tokens. With 0 they are averaged."""
+    added_steps: int = 0
+    """Further fit layers, from expansion. They see each token only as far as the others trust it."""
     averaged: bool = False
-    """Average the tokens whatever `fit_steps` says, as a pretrained encoder and a probe do."""
+    """Average the tokens whatever `fit_steps` says, as masked encoders of format 1 do."""
     cherenkov_delay: float | None = None
     """The particle's path while its direct light gets one metre from the track. The default is the medium's."""
 
     def __post_init__(self) -> None:
-        if min(self.max_tokens, self.neighbors, self.depth, self.width, self.heads, self.feed_forward) < 1:
-            raise NeptuneError("The backbone's max_tokens, neighbors, depth, widths and heads must be at least 1.")
+        check_ranges(self, _RANGES, "backbone.")
         if self.width % (8 * self.heads):
             raise NeptuneError(f"backbone.width ({self.width}) must be a multiple of 8 times heads ({self.heads}).")
-        if not 0 <= self.dropout < 1 or self.fit_steps < 0:
-            raise NeptuneError("backbone.dropout must lie in [0, 1), and backbone.fit_steps may not be negative.")
-
-        check_sizes("backbone", self, _LIMITS)

@@ -7,6 +7,7 @@ Hits on one or two strings are symmetric about a plane, and a track in that plan
 magnifies the slightest lean off it, so positions and directions are float64 wherever an answer is given.
 """
 
+import copy
 from typing import NamedTuple
 
 import torch
@@ -108,8 +109,14 @@ class FitLayer(nn.Module):
             self.pulls.weight *= 0.3
             self.pulls.bias.zero_()
 
-    def forward(self, tokens: Tensor, points: Tensor, prior: Tensor, guess: Guess, segments: Segments) -> Guess:
-        """`points` are (M, 5): the coordinates, and the logarithm of the charge. `prior` (M, 1) weights them."""
+    def forward(
+        self, tokens: Tensor, points: Tensor, prior: Tensor, guess: Guess, segments: Segments
+    ) -> tuple[Guess, Tensor]:
+        """`points` are (M, 5): the coordinates, and the logarithm of the charge. `prior` (M, 1) weights them.
+
+        Returns:
+            The next guess, and the tokens' (M, 9) pulls, of which the first is their trust.
+        """
         center, axis, summary = guess
         if torch.is_grad_enabled():
             # A layer can magnify an event's gradient. Halved between layers, no single event takes over a step.
@@ -119,7 +126,8 @@ class FitLayer(nn.Module):
             features, heading, hits = _locate(points, center, axis, self.delay, segments)
             value, gate = dense(self.token, tokens, segments, beside=features).chunk(2, dim=1)
             hidden = value * functional.silu(gate + segments.spread(self._context(known, heading[:, 2:].float())))
-            report, *steps = _pull(self.pulls(hidden).float(), hidden, prior, axis, hits, self.delay, segments)
+            pulls = self.pulls(hidden).float()
+            report, *steps = _pull(pulls, hidden, prior, axis, hits, self.delay, segments)
         else:
             from neptune.models.transformer import fit_layers_numba as kernels
 
@@ -132,7 +140,8 @@ class FitLayer(nn.Module):
         gains, news = self.digest(torch.cat([known, report], 1)).tensor_split([4], 1)
         keep, as_track, tilt_step, shift_step = (2 * gains.float().sigmoid()).to(axis.dtype).split(1, dim=1)
         axis = (keep * axis.addcmul(as_track, turn)).addcmul(tilt_step, tilt, value=0.3)
-        return Guess(center.addcmul(as_track, move).addcmul(shift_step, shift, value=0.2), axis, summary + news)
+        center = center.addcmul(as_track, move).addcmul(shift_step, shift, value=0.2)
+        return Guess(center, axis, summary + news), pulls
 
     def _context(self, known: Tensor, upward: Tensor) -> Tensor:
         """(B, H) what each event adds to its tokens' gates."""
@@ -148,12 +157,17 @@ class FitReadout(nn.Module):
         self.trust = nn.Linear(width, 1)
         self.summary = nn.Linear(width + 20, hidden)
         self.steps = nn.ModuleList(FitLayer(width, hidden, cherenkov_delay) for _ in range(layers))
+        self.added = nn.ModuleList()
         self.width = width + hidden + 13
         nn.init.zeros_(self.trust.weight)
 
+    def add_layers(self, count: int) -> None:
+        """They start as copies of the last layer, which change a settled guess little."""
+        self.added.extend(copy.deepcopy(self.steps[-1]).requires_grad_() for _ in range(count))
+
     def compile_layers(self) -> None:
         compile_for_training(self, "line_fit", "summarize")
-        for layer in self.steps:
+        for layer in (*self.steps, *self.added):
             compile_for_training(layer, "forward")
 
     def line_fit(self, tokens: Tensor, coordinates: Tensor, cells: Tensor, segments: Segments) -> tuple[Tensor, ...]:
@@ -163,7 +177,7 @@ class FitReadout(nn.Module):
         points, charge = coordinates.to(precise) / UNIT_M, cells[:, :1]
         time, log_charge = points[:, 3:], charge.log1p()
         # Until it has learnt better, the fit prefers bright tokens near time zero.
-        timely = 16 / (16 + time * time).float()
+        timely = 16 / (16 + time * time).float() * (cells[:, 2:] > 0)
         prior = timely * (log_charge + 0.1) * 2 * (2 * self.trust(tokens).float()).sigmoid()
         average = segments.mean(tokens.float(), prior)
         middle, product = segments.mean(torch.cat([points, points * time], 1), prior.to(precise)).split(4, dim=1)
@@ -181,11 +195,22 @@ class FitReadout(nn.Module):
         return torch.cat([points, (log_charge / 1.5).to(precise)], 1), prior, average, sizes, center, velocity, summary
 
     def forward(self, tokens: Tensor, coordinates: Tensor, cells: Tensor, segments: Segments) -> Encoding:
-        """`coordinates` are (M, 4) metres, and `cells` are those of `PointTransformer.arrange`."""
+        """`coordinates` are (M, 4) metres, and `cells` are those of `PointTransformer.arrange`.
+
+        A token whose cell is empty counts for nothing.
+        """
         points, prior, average, sizes, *start = self.line_fit(tokens, coordinates, cells, segments)
         guesses = [Guess(*start)]
         for layer in self.steps:
-            guesses.append(layer(tokens, points, prior, guesses[-1], segments))
+            guess, pulls = layer(tokens, points, prior, guesses[-1], segments)
+            guesses.append(guess)
+        if self.added:
+            # All that the added layers and the heads get of the hits is weighted by this, and they can only lower it.
+            prior = 2 * prior * (2 * pulls[:, :1]).sigmoid()
+            average = segments.mean(tokens.float(), prior)
+            sizes = torch.cat([segments.sum(cells * prior).log1p() - 5, segments.mean(cells.log1p()[:, :2], prior)], 1)
+        for layer in self.added:
+            guesses.append(layer(tokens, points, prior, guesses[-1], segments)[0])
         return self.summarize(guesses, average, sizes)
 
     def summarize(self, guesses: list[Guess], average: Tensor, sizes: Tensor) -> Encoding:

@@ -54,14 +54,20 @@ class PointTransformer(Backbone):
         self.cherenkov_delay = delay = config.cherenkov_delay if config.fit_steps and not averaged else None
         self.readout = MeanReadout(config.width) if delay is None else FitReadout(config.width, config.fit_steps, delay)
         self.width = self.readout.width
+        if isinstance(self.readout, FitReadout):
+            self.readout.add_layers(config.added_steps)
 
     def adapt(self, mode: str, new_blocks: int | None = None) -> None:
-        """Expansion freezes the embedding and the blocks, and puts blocks on top that start as the identity.
+        """Expansion freezes all that has been pretrained, which on simulation would forget what the data looks like.
 
-        The embedding must be frozen too. Trained on simulation, it would forget what the data looks like.
+        It adds fit layers if those are trained, and otherwise blocks that start as the identity.
         """
         super().adapt(mode)
-        if mode == "expand":
+        if mode == "expand" and isinstance(self.readout, FitReadout):
+            self.requires_grad_(False)
+            self.readout.add_layers(2 if new_blocks is None else new_blocks)
+            self.config = replace(self.config, added_steps=len(self.readout.added))
+        elif mode == "expand":
             for module in (self.tokenizer, self.positions, self.blocks):
                 module.requires_grad_(False)
             for _ in range(max(1, len(self.blocks) // 4) if new_blocks is None else new_blocks):

@@ -103,6 +103,7 @@ class PointMaker(ABC):
             charge: (P,) float32 photoelectrons.
             features: (P, F) float32: log(1 + charge); the share of it that has come by the end of each bin of a
                 light curve; and the mean of each extra column.
+            module: (P,) each point's place in the detector's `module_positions`.
             lift: (P,) see `lift`.
         """
         if missing := [name for name in self.config.extras if name not in events.extras]:
@@ -135,7 +136,8 @@ class PointMaker(ABC):
         kept = np.arange(len(first)) if keep_all else np.flatnonzero(not_isolated(offsets, coordinates))
         offsets, charge = np.searchsorted(kept, offsets), charge[kept]
         points = {"offsets": offsets, "coordinates": coordinates[kept], "charge": charge, "features": features.T[kept]}
-        return points | {"lift": self.lift(charge, offsets)}
+        module = events.detector.module_index[events.sensor[first[kept]]]
+        return points | {"module": module, "lift": self.lift(charge, offsets)}
 
     def lift(self, charge: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """(P,) metres that sampling adds to each point's time, in events that have more points than tokens.
