@@ -10,6 +10,7 @@ from itertools import pairwise
 
 from neptune import __version__
 from neptune.errors import NeptuneError, StoppedEarly
+from neptune.memory import spare_address_space
 from neptune.stopping import stopping_at_once
 
 COMMANDS = {
@@ -72,6 +73,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if command not in COMMANDS:
         sys.exit(f"neptune: there is no command {command!r}. Choose from: {', '.join(COMMANDS)}.")
 
+    spare_address_space()
     gc.set_threshold(100_000)  # At the default of 700, collecting takes a tenth of the time of the imports.
     # Schedulers stop jobs with SIGTERM. Unwinding removes partial outputs and temporary stores.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

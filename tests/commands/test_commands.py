@@ -163,3 +163,11 @@ def test_a_package_with_no_build_for_this_python_says_which_to_use(monkeypatch):
         with monkeypatch.context() as patch, pytest.raises(NeptuneError, match=advice):
             patch.setattr(sys, "version_info", version)
             require("h5py", "hdf5", "Reading run.h5")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce the limit")
+def test_training_on_many_threads_fits_into_a_clusters_address_space(files, tmp_path):
+    command = f"{sys.executable} -m neptune finetune --data store --task direction --out {tmp_path / 'model'}"
+    command += " --preset tiny --steps 2 --device cpu"
+    threads = "OMP_NUM_THREADS=16 OMP_WAIT_POLICY=passive MKL_DYNAMIC=false"
+    subprocess.run(["bash", "-c", f"ulimit -v 6000000; {threads} {command}"], cwd=files, check=True)
