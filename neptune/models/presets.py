@@ -40,7 +40,7 @@ _PAPER = TransformerConfig(
 PRESETS = {
     "tiny": Preset("transformer", _TINY, HeadConfig(width=96), 3e-3, 3072, "muon"),
     "small": Preset("transformer", TransformerConfig(), HeadConfig(), 2e-3, 6144, "muon"),
-    "medium": Preset("transformer", _MEDIUM, HeadConfig(width=256), 1e-3, 32_768, "muon"),
+    "medium": Preset("transformer", _MEDIUM, HeadConfig(width=256), 2.5e-3, 32_768, "muon"),
     "paper": Preset("transformer", _PAPER, HeadConfig(width=512, layers=1), 1e-4, 131_072),
     "hexcnn": Preset("hexcnn", hexcnn.PRESETS["hexcnn"], HeadConfig(), 3e-3, 1024, "muon"),
     "hexcnn-paper": Preset("hexcnn", hexcnn.PRESETS["hexcnn-paper"], HeadConfig(width=300), 1e-3, 4096),
