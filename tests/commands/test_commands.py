@@ -2,6 +2,8 @@ import re
 import shlex
 import subprocess
 import sys
+import tracemalloc
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from neptune.errors import NeptuneError
 from neptune.events import write_store
 from neptune.extras import require
 from neptune.models.checkpoint import load_model, save_model
+from neptune.readers import open_data
 from toy import toy_events
 from untrained import untrained
 
@@ -171,3 +174,26 @@ def test_training_on_many_threads_fits_into_a_clusters_address_space(files, tmp_
     command += " --preset tiny --steps 2 --device cpu"
     threads = "OMP_NUM_THREADS=16 OMP_WAIT_POLICY=passive MKL_DYNAMIC=false"
     subprocess.run(["bash", "-c", f"ulimit -v 6000000; {threads} {command}"], cwd=files, check=True)
+
+
+@pytest.mark.parametrize("status", [0, 75])
+def test_the_slurm_script_passes_on_its_cores_and_requeues_a_stopped_run(tmp_path, status):
+    for name, ending in (("srun", status), ("scontrol", 0)):
+        (tmp_path / name).write_text(f'#!/bin/sh\necho {name} "$@" >> {tmp_path}/calls\nexit {ending}\n')
+        (tmp_path / name).chmod(0o755)
+    job = {"PATH": f"{tmp_path}:/usr/bin:/bin", "SLURM_JOB_ID": "7", "SLURM_CPUS_PER_TASK": "8"}
+    assert subprocess.run(["bash", ROOT / "pretrain/train.sbatch", "pretrain"], env=job).returncode == status
+    calls = (tmp_path / "calls").read_text()
+    assert "srun --cpus-per-task=8 " in calls and ("scontrol requeue 7" in calls) == (status == 75)
+
+
+def test_a_folder_of_many_stores_holds_their_detector_once(files, tmp_path):
+    events = toy_events(1)
+    for number in range(30):
+        write_store(tmp_path / str(number), [replace(events, event_id=np.array([number]))], {})
+    open_data(files / "store")  # Imports, which would count too.
+    tracemalloc.start()
+    joined = open_data(tmp_path)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert len(joined) == 30 and peak < 30 * 2 * events.detector.positions.nbytes
