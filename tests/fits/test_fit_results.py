@@ -191,7 +191,7 @@ def test_wrong_inputs_are_refused(refusal, showers, store, tmp_path):
     assert "cover modules from z = -800" in message(data=tmp_path / "tall")
     assert "describes water" in message("--tables", SHIPPED / "water")
     assert "holds no yield tables" in message("--tables", store)
-    assert "--model_error must lie" in message("--model_error", "-1")
+    assert "--model_error must be between" in message("--model_error", "-1")
     assert "only the --linefit options" in message("--tilt", "false", method="linefit")
     pq.write_table(pa.table({"event_id": [77], "zenith": [1.0], "azimuth": [1.0]}), tmp_path / "other.parquet")
     assert "for no event" in message("--start", tmp_path / "other.parquet")

@@ -112,6 +112,6 @@ def test_command_equals_fitting_each_event_alone(tmp_path, cli, refusal):
     command = ("fit", tmp_path / "store", "--method", "linefit", "--out", tmp_path / "line.parquet")
     cli(*command, "--linefit.outlier_m", 50)
     alone = [line_fit(events[i], LineFitConfig(outlier_m=50)).to_pylist()[0] for i in range(10)]
-    assert pq.read_table(tmp_path / "line.parquet").to_pylist() == alone
+    assert pq.read_table(tmp_path / "line.parquet").drop_columns("source_checksum").to_pylist() == alone
     assert "--overwrite" in refusal(*command)
     assert "must be positive" in refusal(*command, "--overwrite", "--linefit.huber_m", 0)

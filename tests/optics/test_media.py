@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from neptune.errors import NeptuneError
-from neptune.optics.ice import ORIGIN_DEPTH_M
+from neptune.events.frames import ICECUBE_DEPTH_M
 from neptune.optics.ice_folder import read_layers
 from neptune.optics.media import Scaling, load_medium
 from neptune.optics.tilt import layer_shift
@@ -22,7 +22,7 @@ def test_coefficients_and_tilt_match_ppc(shared, validation, model):
         assert layers.absorption(wavelength)[0, layer] == pytest.approx(float(row["absorption_per_m"]), rel=1e-4)
         assert layers.scattering(wavelength)[0, layer] == pytest.approx(float(row["eff_scattering_per_m"]), rel=1e-4)
         x, y, z = validation.photons.vector(row)
-        assert z - layer_shift(tilt, x, y, z) == pytest.approx(ORIGIN_DEPTH_M - depth, abs=0.01)
+        assert z - layer_shift(tilt, x, y, z) == pytest.approx(ICECUBE_DEPTH_M - depth, abs=0.01)
 
 
 def test_hexagon_tilt_is_a_plane_inside_and_constant_along_rays_outside(ice_folder):
